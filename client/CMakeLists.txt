@@ -14,4 +14,4 @@ target_link_options(libkiln PRIVATE
 
 file(GLOB program_sources CONFIGURE_DEPENDS cli/*.c query/*.c standin/*.c)
 add_executable(kiln ${program_sources})
-target_link_libraries(kiln PRIVATE kiln_client)
+target_link_libraries(kiln PRIVATE kiln_client kiln_target)

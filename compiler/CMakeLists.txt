@@ -9,5 +9,9 @@ add_custom_command(
             -P ${PROJECT_SOURCE_DIR}/cmake/CompilerIdentity.cmake
     DEPENDS ${sources} ${headers} ${PROJECT_SOURCE_DIR}/cmake/CompilerIdentity.cmake)
 
+# The table of targets also serves programs that have no compiler.
+add_library(kiln_target STATIC target.c)
+list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/target.c)
+
 add_library(kiln_compiler STATIC ${sources} ${identity})
-target_link_libraries(kiln_compiler PUBLIC PkgConfig::MSGPACK m)
+target_link_libraries(kiln_compiler PUBLIC kiln_target PkgConfig::MSGPACK m)

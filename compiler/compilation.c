@@ -32,10 +32,6 @@ const CompileError *compilation_error(const Compilation *compilation) {
     return &compilation->job.error;
 }
 
-bool compiler_knows_target(const char *arch) {
-    return arch && target_find(arch);
-}
-
 bool compilation_read(Compilation *compilation, const char *name, const void *bytes, size_t size) {
     Job *job = &compilation->job;
     if (setjmp(job->escape))
@@ -72,8 +68,10 @@ bool compilation_convert(Compilation *compilation, IrForm form, CompileBytes *co
 static void choose_target(Job *job) {
     const char *arch = job->options.arch ? job->options.arch : "";
     job->target = target_find(arch);
-    if (job->target)
+    if (job->target) {
+        job->features = target_features(job->target, job->options.disabled_features);
         return;
+    }
     Text known = {0};
     for (unsigned index = 0; target_at(index); index++)
         text_format(job, &known, "%s%s", index ? ", " : "", target_at(index)->name);

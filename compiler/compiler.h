@@ -17,6 +17,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "compiler/target.h"
+
 /* Nesting is bounded, so a thread with this much stack can compile any input. */
 #define COMPILER_STACK_BYTES (16u << 20)
 
@@ -24,8 +26,9 @@
 #define TILE_BYTECODE_NEWEST_MINOR 5
 
 typedef struct {
-    const char *arch;  /* "sm_80", "sm_90a"; may be null when only converting */
-    uint8_t opt_level; /* 0 to 3 */
+    const char *arch;           /* "sm_80", "sm_90a"; may be null when only converting */
+    uint8_t opt_level;          /* 0 to 3 */
+    Features disabled_features; /* techniques to do without */
     bool line_info;
     bool dynamic_shared; /* the launcher can give dynamic shared memory */
     bool precise_math;   /* f32 functions are computed in f64 and rounded once */
@@ -120,9 +123,6 @@ const CompileError *compilation_error(const Compilation *compilation);
 
 /* Whether the bytes are PTX, which goes straight to an assembler. */
 bool compiler_input_is_ptx(const void *bytes, size_t size);
-
-/* Whether `arch` names a target that Kiln emits code for. */
-bool compiler_knows_target(const char *arch);
 
 /* A hex hash of the compiler's sources, made at build time. */
 const char *compiler_identity(void);

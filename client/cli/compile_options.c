@@ -16,6 +16,7 @@ const Option request_options[] = {
     {"grid", "X[,Y[,Z]]", "promise to launch with exactly this grid"},
     {"dynamic-shared", NULL, "the launcher can give dynamic shared memory"},
     {"precise-math", NULL, "round f32 math functions correctly, by way of f64; slower"},
+    {"disable", "NAME[,NAME]", "do without these techniques, such as wgmma; slower"},
     {0},
 };
 
@@ -61,7 +62,10 @@ int cli_request(const Invocation *call, KilnRequest *request) {
         .validate = cli_option(call, "validate") != NULL,
         .dynamic_shared = cli_option(call, "dynamic-shared") != NULL,
         .precise_math = cli_option(call, "precise-math") != NULL,
+        .disable = cli_option(call, "disable"),
     };
+    if (cli_option_at(call, "disable", 1))
+        return cli_usage(call, "give --disable once, with its names joined by commas");
     if (grid && !parse_grid(grid, request->grid))
         return cli_usage(call, "--grid takes up to three positive numbers, such as 128,4");
     if (driver && !parse_driver_version(driver, &request->driver_version))

@@ -63,8 +63,9 @@ typedef struct {
     uint32_t grid[3];        /* a promise to launch with exactly this grid; trailing zeros mean 1 */
     uint32_t driver_version; /* of the driver that will load the cubin, such as 12080 */
     uint32_t deadline_ms;
-    void *context; /* comes back in the result */
-    uint64_t reserved[8];
+    void *context;       /* comes back in the result */
+    const char *disable; /* techniques to do without, such as "wgmma,stmatrix" */
+    uint64_t reserved[7];
 } KilnRequest;
 
 typedef struct {

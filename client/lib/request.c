@@ -11,6 +11,20 @@ static void put_if_set(Writer *params, const char *key, bool flag) {
         put_bool(params, key, true);
 }
 
+/* Names joined by commas become an array. */
+static void put_list(Writer *params, const char *key, const char *list) {
+    if (!list || !*list)
+        return;
+    put_array(params, key);
+    do {
+        size_t length = strcspn(list, ",");
+        if (length)
+            put_span(params, NULL, (Span){list, length});
+        list += length;
+    } while (*list++);
+    put_end(params);
+}
+
 void request_put(Writer *params, const KilnRequest *request) {
     put_bytes(params, "source", request->source ? request->source : "", request->source_size);
     put_if_given(params, "name", request->name);
@@ -27,6 +41,7 @@ void request_put(Writer *params, const KilnRequest *request) {
     put_if_set(params, "precise_math", request->precise_math);
     put_if_set(params, "remarks", request->remarks);
     put_if_set(params, "dump_passes", request->dump_passes);
+    put_list(params, "disable", request->disable);
     if (request->grid[0]) {
         put_array(params, "grid");
         for (int axis = 0; axis < 3; axis++)

@@ -10,7 +10,6 @@
 #include <string.h>
 
 #include "compiler/compiler.h"
-#include "compiler/ir/target.h"
 
 #define LIMIT_MEMORY_BYTES ((size_t)3 << 30)
 #define LIMIT_INPUT_OPS 2000000u
@@ -63,6 +62,7 @@ typedef struct {
 typedef struct {
     CompileOptions options;
     const Target *target; /* null when only reading or interpreting */
+    Features features;    /* the target's, less those that are switched off */
     CompileError error;
     char *owned_message;
     jmp_buf escape;
@@ -84,6 +84,16 @@ typedef struct {
 /* The caller must setjmp(job->escape) before anything that can fail. */
 void job_init(Job *job, const CompileOptions *options);
 void job_release(Job *job);
+
+/* Whether the code may use a technique, such as FEATURE_WGMMA. */
+static inline bool job_has(const Job *job, Features feature) {
+    return (job->features & feature) == feature;
+}
+
+/* How much static shared memory the compiler may choose to use. */
+static inline uint32_t job_static_shared_bytes(const Job *job) {
+    return target_static_shared_bytes(job->target, job->features);
+}
 
 _Noreturn void job_fail(Job *job, CompileStatus status, Location location, const char *format, ...)
     PRINTF_LIKE(4);

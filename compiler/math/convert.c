@@ -66,7 +66,7 @@ static Value widen_bf16(Builder *builder, Value value) {
 
 /* Exact. Null where the way through f32 is as short. */
 static Value fp8_to_f16(Builder *builder, Value value) {
-    bool is_native = value->type == TYPE(F8E4M3) && target_has(builder, 89);
+    bool is_native = value->type == TYPE(F8E4M3) && job_has(builder->job, FEATURE_FP8_CONVERT);
     if (!is_native && value->type != TYPE(F8E5M2))
         return NULL;
     Value bits = build_bitcast(builder, TYPE(I8), value);
@@ -118,7 +118,8 @@ static Value narrow_f32(Builder *builder, Type type, Value value, Rounding round
         return cvt_float(builder, type, value, rounding);
     if (type == TYPE(TF32) && rounding == ROUNDING_NEAREST_AWAY && target_has(builder, 80))
         return cvt(builder, "rna", "tf32", "f32", type, value);
-    if ((type == TYPE(F8E4M3) || type == TYPE(F8E5M2)) && is_nearest && target_has(builder, 89))
+    if ((type == TYPE(F8E4M3) || type == TYPE(F8E5M2)) && is_nearest &&
+        job_has(builder->job, FEATURE_FP8_CONVERT))
         return narrow_to_fp8(builder, type, value);
     Math math = math_in(builder, TYPE(F32));
     return encode_small_float(&math, type, value, rounding);

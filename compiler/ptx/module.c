@@ -159,7 +159,8 @@ static void print_kernel(ModulePrinter *module, const Function *kernel, KernelIn
 
     Printer printer = print_body(module, kernel);
     uint64_t shared_bytes = printer.shared_bytes + printer.dynamic_shared_bytes;
-    check_memory(&printer, "static shared", printer.shared_bytes, job->target->static_shared_bytes);
+    check_memory(&printer, "static shared", printer.shared_bytes,
+                 target_static_shared_bytes(job->target, job->target->features));
     check_memory(&printer, "shared", shared_bytes, job->target->total_shared_bytes);
     check_memory(&printer, "scratch", printer.scratch_bytes, LIMIT_SCRATCH_BYTES);
     info->shared_bytes = (uint32_t)shared_bytes;

@@ -94,7 +94,7 @@ static Value reduce_warp(Lowering *lowering, const Op *op, Value value) {
     };
     Builder *builder = lowering->builder;
     const char *template = templates[op->mode][op_is_unsigned(op)];
-    if (template && value->type == TYPE(I32) && lowering->job->target->sm >= 80)
+    if (template && value->type == TYPE(I32) && job_has(lowering->job, FEATURE_REDUX))
         return build_ptx(builder, &(PtxRequest){template, 0, TYPE(I32), 1, &value, 1, NULL, 70})[0];
     return warps_are_whole(lowering) ? reduce_whole_lanes(builder, op, value, WARP_THREADS)
                                      : reduce_live_lanes(builder, op, value);

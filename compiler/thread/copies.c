@@ -34,7 +34,7 @@ static uint32_t choose_width(const Lowering *lowering, const Op *op) {
 static bool may_copy_async(const Lowering *lowering, const Copy *copy) {
     const Elements *to = &copy->to;
     Type element = memory_element(to->memory);
-    if (lowering->job->target->sm < 80 || memory_space(to->memory) != SPACE_SHARED ||
+    if (!job_has(lowering->job, FEATURE_ASYNC_COPY) || memory_space(to->memory) != SPACE_SHARED ||
         to->width * type_bytes(element) < 4 || type_bits(element) < 8)
         return false;
     bool checks_to = elements_are_checked(lowering, to);
@@ -151,7 +151,7 @@ static uint32_t count_later_groups(const Lowering *lowering, const char *tag) {
 }
 
 void lower_wait(Lowering *lowering, const Op *op) {
-    if (lowering->job->target->sm < 80 || !lowering->survey.copies_to_shared)
+    if (!job_has(lowering->job, FEATURE_ASYNC_COPY) || !lowering->survey.copies_to_shared)
         return;
     Value count = build_i32(lowering->builder, (int32_t)count_later_groups(lowering, op->text));
     build_ptx(lowering->builder, &(PtxRequest){"cp.async.wait_group $0", .inputs = &count,

@@ -269,7 +269,7 @@ static void analyse(Lowering *lowering) {
 static void choose_shared_memory(Lowering *lowering) {
     Job *job = lowering->job;
     if (!job->options.dynamic_shared ||
-        lowering->survey.shared_bytes + EXCHANGE_BYTES <= job->target->static_shared_bytes)
+        lowering->survey.shared_bytes + EXCHANGE_BYTES <= job_static_shared_bytes(job))
         return;
     Global whole = {
         .name = "shared", .element = TYPE(I8), .space = SPACE_SHARED, .is_dynamic = true};

@@ -65,8 +65,9 @@ static void share_multiprocessor(Plan *plan, uint32_t occupancy, uint64_t accumu
     const Job *job = plan->job;
     uint32_t threads = 1u << plan->thread_bits;
     uint64_t registers = accumulators + SPARE_REGISTERS * threads;
-    uint32_t most_threads = job->target->sm == 75 ? 1024 : 1536;
-    plan->occupancy = smaller(smaller((int)(occupancy & 0xFFFF), 16), most_threads / threads);
+    int most_blocks = smaller(job->target->blocks_per_multiprocessor,
+                              job->target->threads_per_multiprocessor / threads);
+    plan->occupancy = smaller((int)(occupancy & 0xFFFF), most_blocks);
     plan->occupancy = smaller(plan->occupancy, REGISTERS_PER_MULTIPROCESSOR / registers);
 
     plan->shared_budget_bytes = shared_limit_bytes(job);

@@ -73,9 +73,7 @@ static bool trace(const Region *body, const Op *op, int axis, Chain *chain) {
 }
 
 static int64_t count_pieces(const Job *job, const Split *split) {
-    const Target *target = job->target;
-    uint64_t budget =
-        job->options.dynamic_shared ? target->total_shared_bytes : target->static_shared_bytes;
+    uint64_t budget = shared_limit_bytes(job);
     uint64_t size_bytes = 0;
     for (int side = 0; side < 2; side++) {
         Type loaded = split->chains[side].ops[split->chains[side].count - 1]->type;

@@ -56,7 +56,7 @@ static uint32_t expand(const Plan *plan, Module *module, Function *kernel) {
     lower_region(&lowering, &plan->function->body);
     size_pool(&lowering.shared);
     size_pool(&lowering.scratch);
-    if (lowering.shared.peak_bytes > job->target->static_shared_bytes)
+    if (lowering.shared.peak_bytes > job_static_shared_bytes(job))
         lowering.shared.global->is_dynamic = true;
     return lowering.is_over_budget ? lowering.shared.peak_bytes : 0;
 }

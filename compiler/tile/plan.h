@@ -164,8 +164,8 @@ static inline int element_log2(Type type) {
 }
 
 static inline uint32_t shared_limit_bytes(const Job *job) {
-    const Target *target = job->target;
-    return job->options.dynamic_shared ? target->total_shared_bytes : target->static_shared_bytes;
+    return job->options.dynamic_shared ? job->target->total_shared_bytes
+                                       : job_static_shared_bytes(job);
 }
 
 /* The passes, in order. */
@@ -209,7 +209,7 @@ int memory_vector_bits(const MemoryPlan *memory, const Layout *layout);
 const Layout *memory_choose_layout(const Plan *plan, const Op *op, const Layout *own);
 
 /* product_plan.c */
-const MmaShape *mma_find_shape(const Target *target, Type input, Type accumulator, int depth_bits);
+const MmaShape *mma_find_shape(const Job *job, Type input, Type accumulator, int depth_bits);
 /* The layout of an operand's root that goes with this accumulator and this much of the depth. */
 Layout mma_operand_layout(const MmaPlan *mma, int side, const Layout *accumulator, int depth_bits);
 void mma_describe_operand(const Plan *plan, MmaPlan *mma, int side, bool is_depth_major);

@@ -29,11 +29,14 @@ static int shape_depth_bits(const MmaShape *shape) {
     return shape->word_bits + 2 + shape->has_two_words;
 }
 
-const MmaShape *mma_find_shape(const Target *target, Type input, Type accumulator, int depth_bits) {
+const MmaShape *mma_find_shape(const Job *job, Type input, Type accumulator, int depth_bits) {
+    bool is_fp8 = type_is_float(input) && type_bits(input) == 8;
+    if (!job_has(job, is_fp8 ? FEATURE_FP8_MMA : FEATURE_MMA))
+        return NULL;
     for (size_t index = 0; index < COUNT_OF(shapes); index++) {
         const MmaShape *shape = &shapes[index];
         if (shape->input == input->scalar && shape->accumulator == accumulator->scalar &&
-            target->sm >= shape->first_sm && depth_bits >= shape_depth_bits(shape))
+            job->target->sm >= shape->first_sm && depth_bits >= shape_depth_bits(shape))
             return shape;
     }
     return NULL;
@@ -200,10 +203,8 @@ static bool needs_promotion(const Op *op) {
 }
 
 static bool suits_warpgroup(const Plan *plan, const Op *op, const MmaPlan *mma) {
-    const Target *target = plan->job->target;
     int accumulator_bits = tile_bits(op->type) - plan->thread_bits;
-    if (target->sm != 90 || !target->chip_specific || !plan->stage_limit ||
-        !mma->shape->has_two_words)
+    if (!job_has(plan->job, FEATURE_WGMMA) || !plan->stage_limit || !mma->shape->has_two_words)
         return false;
     if (plan->thread_bits < WARPGROUP_THREAD_BITS || mma->rows.count < WARPGROUP_ROW_BITS ||
         accumulator_bits < 2 || accumulator_bits > plan->register_limit_bits)
@@ -233,7 +234,7 @@ static void plan_product(Plan *plan, const Op *op, bool is_chained) {
         mma->operands[side] = trace_operand(plan, op, mma, side);
     plan_of(plan, op)->mma = mma;
 
-    mma->shape = mma_find_shape(plan->job->target, left, op->type, mma->depth_bits);
+    mma->shape = mma_find_shape(plan->job, left, op->type, mma->depth_bits);
     if (!mma->shape) {
         job_remark(plan->job, op->location,
                    "mma uses no tensor cores: %s has no instruction for %s at this depth",

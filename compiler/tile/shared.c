@@ -1,8 +1,6 @@
 /* Moves slices between registers and tiles in shared memory. */
 #include "compiler/tile/lowering.h"
 
-#define FIRST_STMATRIX_SM 90
-
 /* By transposition, and by log2 of the number of matrices. */
 static const char *const matrix_loads[2][3] = {
     {"ldmatrix.sync.aligned.m8n8.x1.shared.b16 {$0}, [$r1]",
@@ -21,9 +19,11 @@ static const char *const matrix_stores[2][3] = {
      "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [$r0], {$r1, $r2, $r3, $r4}"}};
 
 Party shared_party(const Lowering *lowering, const Layout *layout, bool writes) {
-    bool can_store = lowering->job->target->sm >= FIRST_STMATRIX_SM &&
+    if (!writes)
+        return (Party){layout, job_has(lowering->job, FEATURE_LDMATRIX)};
+    bool can_store = job_has(lowering->job, FEATURE_STMATRIX) &&
                      !layout_replica_mask(layout, lowering->plan->thread_bits);
-    return (Party){layout, !writes || can_store};
+    return (Party){layout, can_store};
 }
 
 SharedCursor shared_cursor(Lowering *lowering, const SharedTile *tile, const Slice *slice) {

@@ -2,7 +2,6 @@
  * layout, and which operands are made ready before a loop. */
 #include "compiler/tile/plan.h"
 
-#define FIRST_ASYNC_SM 80
 #define LEAST_COPY_LOG2 2
 /* An operand may hold 32 registers through a loop. */
 #define HELD_BYTES_LOG2 7
@@ -23,7 +22,7 @@ bool load_can_be_staged(const Plan *plan, const Op *op) {
     const MemoryPlan *memory = plan_of(plan, op)->memory;
     int vector_log2 = memory_vector_bits(memory, &memory->layout) + element_log2(op->type);
     uint64_t size_bytes = type_element_count(op->type) * type_bytes(op->type);
-    return plan->job->target->sm >= FIRST_ASYNC_SM && plan->job->options.opt_level >= 2 &&
+    return job_has(plan->job, FEATURE_ASYNC_COPY) && plan->job->options.opt_level >= 2 &&
            plan->stage_limit && !plan->has_alloca && op->ordering == ORDERING_WEAK &&
            !(op->flags & FLAG_MULTICAST) && type_bits(op->type) >= 8 &&
            vector_log2 >= LEAST_COPY_LOG2 && pads_with_zeros(op) &&
@@ -38,7 +37,7 @@ void load_stage(const Plan *plan, const Op *load, const Layout *reader) {
         return;
     SharedLayout shared =
         swizzle_choose((1u << bits) - 1, element_log2(load->type), (Party){&memory->layout},
-                       (Party){reader, true}, memory->order, bits);
+                       (Party){reader, job_has(plan->job, FEATURE_LDMATRIX)}, memory->order, bits);
     memory->staged = job_copy(plan->job, &shared, 1, sizeof(shared));
 }
 

@@ -15,14 +15,13 @@ static Type wider_element(const Job *job, const Op *op) {
     if (!type_is_float(left))
         return type_bits(left) < 8 ? TYPE(I8) : NULL;
     bool is_native = left->scalar == op->operands[1]->type->scalar &&
-                     mma_find_shape(job->target, left, op->type, depth_bits(op));
+                     mma_find_shape(job, left, op->type, depth_bits(op));
     return type_bits(left) <= 8 && !is_native ? TYPE(F16) : NULL;
 }
 
 /* Tensor cores saturate as they go. Multiply-adds cannot. */
 static bool saturates_apart(const Job *job, const Op *op) {
-    return (op->flags & FLAG_SATURATE) &&
-           !mma_find_shape(job->target, TYPE(I8), op->type, depth_bits(op));
+    return (op->flags & FLAG_SATURATE) && !mma_find_shape(job, TYPE(I8), op->type, depth_bits(op));
 }
 
 static bool needs_rewrite(const Job *job, const Op *op) {

@@ -17,6 +17,7 @@ typedef struct {
     uint32_t grid[3];
     uint32_t driver_release;
     uint32_t assembler; /* an AssemblerKind */
+    Features disabled;
     uint8_t opt_level;
     bool has_grid;
     bool line_info;
@@ -38,7 +39,7 @@ typedef struct {
     CompileOutput output;
     Toolchain toolchain;
     char compiler[96];
-    char options[128];
+    char options[256];
     char kernel_names[CACHE_TEXT_LIMIT_BYTES];
 } Compile;
 
@@ -73,6 +74,20 @@ static bool read_target(Span arch, Choices *choices) {
            (!*suffix || strcmp(suffix, "a") == 0 || strcmp(suffix, "f") == 0);
 }
 
+static const char *read_disabled(const msgpack_object *names, Features *disabled) {
+#define X(id, name, summary) " " name
+    static const char wrong[] = "`disable` must list techniques from these:" TECHNIQUES(X);
+#undef X
+    for (uint32_t i = 0; names && i < names->via.array.size; i++) {
+        Span name = value_bytes(&names->via.array.ptr[i]);
+        Features feature = feature_named(name.data, name.size);
+        if (!feature)
+            return wrong;
+        *disabled |= feature;
+    }
+    return NULL;
+}
+
 /* Returns null, or what is wrong. */
 static const char *read_choices(const msgpack_object *params, Choices *choices) {
     Span arch = field_bytes(params, "arch");
@@ -104,7 +119,8 @@ static const char *read_choices(const msgpack_object *params, Choices *choices) 
     if (driver_release > UINT32_MAX)
         return "`driver_version` must be a CUDA version, such as 12080 for 12.8";
     choices->assembler = kind;
-    return grid ? read_grid(grid, choices) : NULL;
+    const char *wrong = grid ? read_grid(grid, choices) : NULL;
+    return wrong ? wrong : read_disabled(field(params, "disable"), &choices->disabled);
 }
 
 /* Bytecode names its own files, and its callers often give it a temporary name. */
@@ -173,9 +189,14 @@ static bool read_ir(Job *job, Compile *compile) {
     Choices *choices = &compile->choices;
     if (!choices->arch[0])
         read_target(span_of(DEFAULT_TARGET), choices);
+    /* Only what changes the code is keyed. An unknown target is the compiler's to report. */
+    const Target *target = target_find(choices->arch);
+    if (target)
+        choices->disabled = target->features & ~target_features(target, choices->disabled);
     CompileOptions options = {
         .arch = choices->arch,
         .opt_level = choices->opt_level,
+        .disabled_features = choices->disabled,
         .line_info = choices->line_info,
         .dynamic_shared = choices->dynamic_shared,
         .precise_math = choices->precise_math,
@@ -217,6 +238,7 @@ static bool settle_ptx_target(Job *job, Span declared, Choices *choices) {
 }
 
 static bool read_ptx(Job *job, Compile *compile) {
+    compile->choices.disabled = 0;
     PtxOutline outline;
     if (!ptx_outline(compile->source, &job->zone, &outline))
         return job_set_memory_error(job);
@@ -261,6 +283,15 @@ static void describe_options(Compile *compile) {
              choices->dynamic_shared ? " --dynamic-shared" : "",
              choices->precise_math ? " --precise-math" : "",
              choices->assembles && !choices->emits_cubin ? " --validate" : "", grid);
+    const char *separator = " --disable ";
+    for (Technique technique = 0; technique < TECHNIQUE_COUNT; technique++) {
+        if (!(choices->disabled & 1u << technique))
+            continue;
+        size_t size = strlen(compile->options);
+        snprintf(compile->options + size, sizeof compile->options - size, "%s%s", separator,
+                 technique_name(technique));
+        separator = ",";
+    }
 }
 
 static bool prepare(Job *job) {
@@ -273,7 +304,6 @@ static bool prepare(Job *job) {
         return job_set_error(job, ERROR_BAD_REQUEST, "%s", wrong);
     compile->source = field_bytes(&job->params, "source");
     compile->name = job_text(job, "name", NULL);
-    describe_options(compile);
     /* The server's own code also shapes the result, so the release is keyed too. */
     snprintf(compile->compiler, sizeof compile->compiler, "%s " KILN_VERSION, compiler_identity());
     job->facts = (CacheFacts){
@@ -285,8 +315,10 @@ static bool prepare(Job *job) {
         .kernels = compile->kernel_names,
     };
     compile->is_ptx = compiler_input_is_ptx(compile->source.data, compile->source.size);
-    return (compile->is_ptx ? read_ptx(job, compile) : read_ir(job, compile)) &&
-           (!compile->choices.assembles || choose_toolchain(job, compile));
+    if (!(compile->is_ptx ? read_ptx(job, compile) : read_ir(job, compile)))
+        return false;
+    describe_options(compile);
+    return !compile->choices.assembles || choose_toolchain(job, compile);
 }
 
 static int compare_name(const void *name, const void *resources) {
@@ -476,6 +508,7 @@ const Parameter compile_parameters[] = {
     {"dynamic_shared", PARAMETER_BOOL},
     {"precise_math", PARAMETER_BOOL},
     {"grid", PARAMETER_ARRAY},
+    {"disable", PARAMETER_ARRAY},
     {"remarks", PARAMETER_BOOL},
     {"dump_passes", PARAMETER_BOOL},
     {"deadline_ms", PARAMETER_UINT},

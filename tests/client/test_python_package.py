@@ -42,6 +42,7 @@ def test_it_starts_the_server_and_outlasts_it(run, ptxas):
 def test_every_field_of_a_request_is_one_the_server_knows(client, ptxas):
     options = dict(arch="sm_80", emit="ptx", name="k", opt_level=1, line_info=True, cache=False)
     options |= dict(validate=True, assembler="auto", driver_version=99000, dynamic_shared=True)
+    options |= dict(disable=["wgmma"])
     options |= dict(
         grid=(2,), remarks=True, dump_passes=True, deadline_ms=60_000, precise_math=True
     )

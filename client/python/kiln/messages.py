@@ -77,6 +77,7 @@ class Request:
     dynamic_shared: bool | None = None
     precise_math: bool | None = None
     grid: Sequence[int] | None = None
+    disable: Sequence[str] | None = None
     remarks: bool | None = None
     dump_passes: bool | None = None
     deadline_ms: int | None = None

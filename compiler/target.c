@@ -1,0 +1,101 @@
+/* The tables of targets and techniques. */
+#include "compiler/target.h"
+
+#include <string.h>
+
+#define KIB 1024u
+
+enum {
+    TURING = FEATURE_MMA | FEATURE_LDMATRIX,
+    AMPERE = TURING | FEATURE_ASYNC_COPY | FEATURE_REDUX,
+    ADA = AMPERE | FEATURE_FP8_MMA | FEATURE_FP8_CONVERT,
+    HOPPER = ADA | FEATURE_STMATRIX,
+    HOPPER_A = HOPPER | FEATURE_LARGE_SHARED | FEATURE_WGMMA,
+    BLACKWELL = HOPPER,
+    BLACKWELL_A = BLACKWELL | FEATURE_LARGE_SHARED,
+};
+
+static const Target targets[] = {
+    {"sm_75", 75, 0, 65, TURING, 64 * KIB, 1024, 16},
+    {"sm_80", 80, 0, 70, AMPERE, 163 * KIB, 2048, 32},
+    {"sm_86", 86, 0, 71, AMPERE, 99 * KIB, 1536, 16},
+    {"sm_87", 87, 0, 74, AMPERE, 163 * KIB, 1536, 16},
+    {"sm_88", 88, 0, 90, AMPERE, 99 * KIB, 1536, 16},
+    {"sm_89", 89, 0, 78, ADA, 99 * KIB, 1536, 24},
+    {"sm_90", 90, 0, 78, HOPPER, 227 * KIB, 2048, 32},
+    {"sm_90a", 90, 'a', 80, HOPPER_A, 227 * KIB, 2048, 32},
+    {"sm_100", 100, 0, 86, BLACKWELL, 227 * KIB, 2048, 32},
+    {"sm_100f", 100, 'f', 88, BLACKWELL, 227 * KIB, 2048, 32},
+    {"sm_100a", 100, 'a', 86, BLACKWELL_A, 227 * KIB, 2048, 32},
+    {"sm_103", 103, 0, 88, BLACKWELL, 227 * KIB, 2048, 32},
+    {"sm_103f", 103, 'f', 88, BLACKWELL, 227 * KIB, 2048, 32},
+    {"sm_103a", 103, 'a', 88, BLACKWELL_A, 227 * KIB, 2048, 32},
+    {"sm_110", 110, 0, 90, BLACKWELL, 227 * KIB, 1536, 24},
+    {"sm_110f", 110, 'f', 90, BLACKWELL, 227 * KIB, 1536, 24},
+    {"sm_110a", 110, 'a', 90, BLACKWELL_A, 227 * KIB, 1536, 24},
+    {"sm_120", 120, 0, 87, BLACKWELL, 99 * KIB, 1536, 24},
+    {"sm_120f", 120, 'f', 88, BLACKWELL, 99 * KIB, 1536, 24},
+    {"sm_120a", 120, 'a', 87, BLACKWELL_A, 99 * KIB, 1536, 24},
+    {"sm_121", 121, 0, 88, BLACKWELL, 99 * KIB, 1536, 24},
+    {"sm_121f", 121, 'f', 88, BLACKWELL, 99 * KIB, 1536, 24},
+    {"sm_121a", 121, 'a', 88, BLACKWELL_A, 99 * KIB, 1536, 24},
+};
+#define TARGET_COUNT (sizeof targets / sizeof *targets)
+
+static const struct {
+    const char *name;
+    const char *summary;
+} techniques[] = {
+#define X(id, name, summary) {name, summary},
+    TECHNIQUES(X)
+#undef X
+};
+
+const Target *target_at(unsigned index) {
+    return index < TARGET_COUNT ? &targets[index] : NULL;
+}
+
+const Target *target_find(const char *name) {
+    for (unsigned index = 0; index < TARGET_COUNT; index++) {
+        if (strcmp(targets[index].name, name) == 0)
+            return &targets[index];
+    }
+    return NULL;
+}
+
+/* A chip's targets are listed from the most portable to the most capable. */
+const Target *target_of_chip(unsigned sm) {
+    const Target *best = NULL;
+    for (unsigned index = 0; index < TARGET_COUNT; index++) {
+        if (targets[index].sm == sm)
+            best = &targets[index];
+    }
+    return best;
+}
+
+Features target_features(const Target *target, Features disabled) {
+    if (disabled & FEATURE_MMA)
+        disabled |= FEATURE_FP8_MMA | FEATURE_WGMMA;
+    return target->features & ~disabled;
+}
+
+uint32_t target_static_shared_bytes(const Target *target, Features features) {
+    return features & FEATURE_LARGE_SHARED ? target->total_shared_bytes : PORTABLE_SHARED_BYTES;
+}
+
+const char *technique_name(Technique technique) {
+    return techniques[technique].name;
+}
+
+const char *technique_summary(Technique technique) {
+    return techniques[technique].summary;
+}
+
+Features feature_named(const char *name, size_t size) {
+    for (Technique technique = 0; technique < TECHNIQUE_COUNT; technique++) {
+        const char *known = techniques[technique].name;
+        if (strlen(known) == size && memcmp(known, name, size) == 0)
+            return 1u << technique;
+    }
+    return 0;
+}
