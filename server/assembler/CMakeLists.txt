@@ -19,7 +19,10 @@ if(NVPTX_LIBRARY AND NVPTX_INCLUDE)
     set_source_files_properties(toolchains.c child/library.c PROPERTIES
                                 COMPILE_DEFINITIONS LIBRARY_IDENTITY="${identity}")
     target_include_directories(kiln-assembler SYSTEM PRIVATE ${NVPTX_INCLUDE})
-    target_link_libraries(kiln-assembler PRIVATE ${NVPTX_LIBRARY} m)
+    # From CUDA 13.5 it needs the C++ runtime. That is named by its file, since the shorter name
+    # is installed only with a C++ compiler.
+    target_link_libraries(kiln-assembler PRIVATE ${NVPTX_LIBRARY} m
+                          -Wl,--push-state,--as-needed,-l:libstdc++.so.6,--pop-state)
 else()
     message(STATUS "Assembler library: not found, so cubins will need ptxas or a driver")
 endif()
