@@ -12,6 +12,10 @@ target_link_libraries(libkiln PRIVATE kiln_protocol Threads::Threads ${CMAKE_DL_
 target_link_options(libkiln PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map)
 
+# The part of guard/ that kiln-local uses too.
+add_library(kiln_verdict STATIC guard/disable.c guard/verdict.c)
+target_link_libraries(kiln_verdict PUBLIC kiln_protocol kiln_target)
+
 file(GLOB program_sources CONFIGURE_DEPENDS cli/*.c query/*.c standin/*.c)
-add_executable(kiln ${program_sources})
-target_link_libraries(kiln PRIVATE kiln_client kiln_target)
+add_executable(kiln ${program_sources} guard/gpus.c guard/guard.c guard/records.c)
+target_link_libraries(kiln PRIVATE kiln_client kiln_target kiln_verdict)

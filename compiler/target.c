@@ -99,3 +99,25 @@ Features feature_named(const char *name, size_t size) {
     }
     return 0;
 }
+
+const char *features_parse(const char *list, Features *features) {
+    for (list += strspn(list, ", "); *list; list += strspn(list, ", ")) {
+        size_t size = strcspn(list, ", ");
+        Features feature = feature_named(list, size);
+        if (!feature)
+            return list;
+        *features |= feature;
+        list += size;
+    }
+    return NULL;
+}
+
+FeaturesText features_text(Features features) {
+    FeaturesText list = {""};
+    char *end = list.text;
+    for (Technique technique = 0; technique < TECHNIQUE_COUNT; technique++) {
+        if (features & 1u << technique)
+            end = stpcpy(stpcpy(end, end == list.text ? "" : ","), techniques[technique].name);
+    }
+    return list;
+}

@@ -75,4 +75,15 @@ const char *technique_summary(Technique technique);
 /* The bit of the technique with this name, which needs no terminator. 0 for an unknown name. */
 Features feature_named(const char *name, size_t size);
 
+/* Adds the techniques in a list such as "mma,wgmma". Returns null, or where an unknown name starts.
+ */
+const char *features_parse(const char *list, Features *features);
+
+/* Such a list, for passing straight to printf: features_text(features).text. */
+#define TECHNIQUE_IN_LIST(id, name, summary) name ","
+typedef struct {
+    char text[sizeof(TECHNIQUES(TECHNIQUE_IN_LIST))];
+} FeaturesText;
+FeaturesText features_text(Features features);
+
 #endif

@@ -1,5 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_executable(kiln-local ${sources})
-target_link_libraries(kiln-local PRIVATE kiln_compiler kiln_protocol Threads::Threads
-                                         ${CMAKE_DL_LIBS})
+target_link_libraries(kiln-local PRIVATE kiln_compiler kiln_client kiln_verdict)
 install(TARGETS kiln-local)

@@ -1,31 +1,59 @@
-/* Finds the functions of the CUDA driver. */
+/* Finds the functions of the CUDA driver, and its devices. */
 #include "local/gpu_driver.h"
 
 #include <dlfcn.h>
-#include <string.h>
 
 #ifdef CHECK_AGAINST_CUDA_H
 #define X(name, value) _Static_assert(name == value, #name);
 DRIVER_CONSTANTS(X)
 #undef X
 #define X(symbol, parameters) .symbol = symbol,
-const Driver checked_signatures = {DRIVER_FUNCTIONS(X)};
+const Driver checked_signatures = {DRIVER_FUNCTIONS(X) LIBRARY_FUNCTIONS(X)};
 #undef X
 #endif
 
 const char *driver_load(Driver *driver) {
-#define X(symbol, parameters) {#symbol, offsetof(Driver, symbol)},
-    static const struct {
-        const char *name;
-        size_t offset;
-    } functions[] = {DRIVER_FUNCTIONS(X)};
-#undef X
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
-    for (size_t index = 0; index < sizeof functions / sizeof *functions; index++) {
-        void *address = library ? dlsym(library, functions[index].name) : NULL;
-        if (!address)
-            return dlerror();
-        memcpy((char *)driver + functions[index].offset, &address, sizeof address);
-    }
+    if (!library)
+        return dlerror();
+#define X(symbol, parameters) driver->symbol = dlsym(library, #symbol);
+    LIBRARY_FUNCTIONS(X)
+#undef X
+#define X(symbol, parameters)                 \
+    driver->symbol = dlsym(library, #symbol); \
+    if (!driver->symbol)                      \
+        return dlerror();
+    DRIVER_FUNCTIONS(X)
+#undef X
     return NULL;
+}
+
+const char *driver_error_name(const Driver *driver, CUresult error) {
+    const char *name = NULL;
+    return driver->cuGetErrorName(error, &name) == CUDA_SUCCESS ? name : "an unknown error";
+}
+
+CUresult driver_find_device(const Driver *driver, int ordinal, CUdevice *device, unsigned *sm) {
+    int major = 0;
+    int minor = 0;
+    CUresult error = driver->cuDeviceGet(device, ordinal);
+    if (!error)
+        error = driver->cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                                             *device);
+    if (!error)
+        error = driver->cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                                             *device);
+    *sm = (unsigned)(10 * major + minor);
+    return error;
+}
+
+CUresult driver_open_device(const Driver *driver, CUdevice device) {
+    CUcontext context;
+    CUresult error = driver->cuDevicePrimaryCtxRetain(&context, device);
+    if (error)
+        return error;
+    error = driver->cuCtxSetCurrent(context);
+    if (error)
+        driver->cuDevicePrimaryCtxRelease_v2(device);
+    return error;
 }

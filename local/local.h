@@ -11,6 +11,8 @@ enum { EXIT_DONE, EXIT_INPUT, EXIT_USAGE, EXIT_OTHER };
 /* Each takes its own name as argv[0], and returns the exit status. */
 int run_command(int argc, char **argv);
 int convert_command(int argc, char **argv);
+int gpus_command(int argc, char **argv);
+int self_test_command(int argc, char **argv);
 
 /* Prints "kiln: ..." to stderr, safe for a terminal, and returns the status. */
 int local_error(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -4,6 +4,16 @@
 
 #include "local/local.h"
 
+static const struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+} commands[] = {
+    {"run", run_command},
+    {"convert", convert_command},
+    {"gpus", gpus_command},
+    {"self-test", self_test_command},
+};
+
 typedef struct {
     int (*command)(int argc, char **argv);
     int argc;
@@ -19,10 +29,10 @@ static void *make_call(void *argument) {
 
 int main(int argc, char **argv) {
     Call call = {.argc = argc - 1, .argv = argv + 1};
-    if (argc > 1 && strcmp(argv[1], "run") == 0)
-        call.command = run_command;
-    if (argc > 1 && strcmp(argv[1], "convert") == 0)
-        call.command = convert_command;
+    for (size_t index = 0; argc > 1 && index < sizeof commands / sizeof *commands; index++) {
+        if (strcmp(argv[1], commands[index].name) == 0)
+            call.command = commands[index].run;
+    }
     if (!call.command)
         return local_error(EXIT_USAGE, "kiln-local is a part of `kiln run` and `kiln convert`");
     pthread_attr_t attributes;

@@ -1,5 +1,6 @@
 /* The options and input files that make up a compile request. */
 #include "client/cli/cli.h"
+#include "client/guard/disable.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -48,6 +49,24 @@ static bool parse_driver_version(const char *text, uint32_t *version) {
     return true;
 }
 
+/* Joins KILN_DISABLE with each --disable. */
+static int read_disabled(const Invocation *call, KilnRequest *request) {
+    static FeaturesText names;
+    Features disabled = 0;
+    const char *wrong = disable_from_environment(&disabled);
+    if (wrong)
+        return cli_error(EXIT_USAGE, "%s", wrong);
+    const char *list;
+    for (int index = 0; (list = cli_option_at(call, "disable", index)); index++) {
+        if (features_parse(list, &disabled))
+            return cli_usage(call, "--disable takes techniques from %s, not '%s'",
+                             features_text(~(Features)0).text, list);
+    }
+    names = features_text(disabled);
+    request->disable = names.text;
+    return EXIT_DONE;
+}
+
 int cli_request(const Invocation *call, KilnRequest *request) {
     const char *level = cli_option(call, "opt-level");
     const char *grid = cli_option(call, "grid");
@@ -62,15 +81,12 @@ int cli_request(const Invocation *call, KilnRequest *request) {
         .validate = cli_option(call, "validate") != NULL,
         .dynamic_shared = cli_option(call, "dynamic-shared") != NULL,
         .precise_math = cli_option(call, "precise-math") != NULL,
-        .disable = cli_option(call, "disable"),
     };
-    if (cli_option_at(call, "disable", 1))
-        return cli_usage(call, "give --disable once, with its names joined by commas");
     if (grid && !parse_grid(grid, request->grid))
         return cli_usage(call, "--grid takes up to three positive numbers, such as 128,4");
     if (driver && !parse_driver_version(driver, &request->driver_version))
         return cli_usage(call, "--driver-version takes a CUDA version such as 12.8");
-    return EXIT_DONE;
+    return read_disabled(call, request);
 }
 
 int cli_read_source(const char *path, Writer *contents) {

@@ -111,6 +111,17 @@ void settings_free(Settings *settings) {
     free(settings->routes);
 }
 
+void settings_export(const Settings *settings) {
+    const KilnConfig *config = &settings->config;
+#define X(name, variable) setenv(variable, config->name ? config->name : "", 1);
+    TEXT_SETTINGS(X)
+#undef X
+    char timeout[16];
+    snprintf(timeout, sizeof timeout, "%ums", config->timeout_ms);
+    setenv("KILN_TIMEOUT", timeout, 1);
+    setenv("KILN_STRICT", config->strict ? "1" : "0", 1);
+}
+
 static bool marker_path(const Route *route, char path[PATH_MAX]) {
     Address shared;
     if (route->kind == ROUTE_PRIVATE || address_default(&shared))

@@ -28,6 +28,8 @@ typedef struct {
 /* False only when out of memory. Free it either way. */
 bool settings_load(Settings *settings, const KilnConfig *given);
 void settings_free(Settings *settings);
+/* Puts them in the environment, so that a child process reaches the same servers. */
+void settings_export(const Settings *settings);
 
 bool route_connect(Route *route, const KilnConfig *config, bool may_start, Connection *connection,
                    Problem *problem);

@@ -1,40 +1,42 @@
 /* `kiln doctor`: looks for the usual traps, and says how to get out of each. */
 #include "client/cli/cli.h"
+#include "client/guard/disable.h"
+#include "client/guard/guard.h"
 #include "client/lib/launch.h"
 #include "client/lib/request.h"
 #include "client/standin/tools.h"
 
 #include <stdarg.h>
 
-typedef enum { VERDICT_OK, VERDICT_WARNING, VERDICT_PROBLEM } Verdict;
+typedef enum { LEVEL_OK, LEVEL_WARNING, LEVEL_PROBLEM } Level;
 
 typedef struct {
     Invocation *call;
     Session *session;
     Writer findings; /* for --json */
-    Verdict worst;
+    Level worst;
     uint32_t assembler_version; /* as CUDA counts: 13020; 0 when unknown */
 } Doctor;
 
 __attribute__((format(printf, 5, 6))) static void
-find(Doctor *doctor, const char *check, Verdict verdict, const char *fix, const char *format, ...) {
+find(Doctor *doctor, const char *check, Level level, const char *fix, const char *format, ...) {
     static const char *const names[] = {"ok", "warning", "problem"};
     char finding[2 * PATH_MAX];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(finding, sizeof finding, format, arguments);
     va_end(arguments);
-    if (verdict > doctor->worst)
-        doctor->worst = verdict;
+    if (level > doctor->worst)
+        doctor->worst = level;
     put_map(&doctor->findings, NULL);
     put_text(&doctor->findings, "check", check);
-    put_text(&doctor->findings, "status", names[verdict]);
+    put_text(&doctor->findings, "status", names[level]);
     put_text(&doctor->findings, "finding", finding);
     put_text(&doctor->findings, "fix", fix);
     put_end(&doctor->findings);
     if (cli_option(doctor->call, "json"))
         return;
-    printf("%-8s %-10s ", names[verdict], check);
+    printf("%-8s %-10s ", names[level], check);
     print_escaped(stdout, span_of(finding), ESCAPE_LINE);
     putchar('\n');
     if (fix)
@@ -49,7 +51,7 @@ static Reply ask(Doctor *doctor, const char *method) {
 static bool check_server(Doctor *doctor) {
     Reply hello = ask(doctor, "hello");
     if (hello.failed) {
-        find(doctor, "server", VERDICT_PROBLEM,
+        find(doctor, "server", LEVEL_PROBLEM,
              "start that server, or correct KILN_SERVER; unset, Kiln starts one by itself", "%.*s",
              (int)hello.message.size, hello.message.data);
         return false;
@@ -58,11 +60,11 @@ static bool check_server(Doctor *doctor) {
     const char *label = session_route(doctor->session)->label;
     int order = release_compare(release);
     if (order == 0) {
-        find(doctor, "server", VERDICT_OK, NULL, "%s is Kiln " KILN_VERSION, label);
+        find(doctor, "server", LEVEL_OK, NULL, "%s is Kiln " KILN_VERSION, label);
         return true;
     }
     bool understood = field_uint(&hello.result, "protocol", 0) == PROTOCOL_VERSION;
-    find(doctor, "server", understood ? VERDICT_WARNING : VERDICT_PROBLEM,
+    find(doctor, "server", understood ? LEVEL_WARNING : LEVEL_PROBLEM,
          order < 0 ? "upgrade the server and restart it" : "upgrade this client",
          "%s is Kiln %.*s, but this client is " KILN_VERSION, label, (int)release.size,
          release.size ? release.data : "");
@@ -86,13 +88,13 @@ static void check_assembler(Doctor *doctor) {
     Reply reply = session_call(doctor->session).reply;
     Span assembler = field_bytes(&reply.result, "assembler");
     if (reply.failed)
-        find(doctor, "assembler", VERDICT_PROBLEM,
+        find(doctor, "assembler", LEVEL_PROBLEM,
              reply.code == ERROR_NO_ASSEMBLER ? "put a ptxas on the server's PATH (pip's "
                                                 "nvidia-cuda-nvcc has one), and restart it"
                                               : "see the server's log",
              "no cubin can be made: %.*s", (int)reply.message.size, reply.message.data);
     else
-        find(doctor, "assembler", VERDICT_OK, NULL, "cubins are made by %.*s", (int)assembler.size,
+        find(doctor, "assembler", LEVEL_OK, NULL, "cubins are made by %.*s", (int)assembler.size,
              assembler.size ? assembler.data : "an assembler");
     doctor->assembler_version = version_in(assembler);
 }
@@ -101,11 +103,11 @@ static void check_driver(Doctor *doctor) {
     uint32_t driver = driver_version();
     uint32_t toolkit = doctor->assembler_version;
     if (!driver)
-        find(doctor, "driver", VERDICT_OK, NULL, "none here; compiling does not need one");
+        find(doctor, "driver", LEVEL_OK, NULL, "none here; compiling does not need one");
     else if (driver >= toolkit)
-        find(doctor, "driver", VERDICT_OK, NULL, "CUDA %u.%u", driver / 1000, driver % 1000 / 10);
+        find(doctor, "driver", LEVEL_OK, NULL, "CUDA %u.%u", driver / 1000, driver % 1000 / 10);
     else
-        find(doctor, "driver", driver / 1000 < toolkit / 1000 ? VERDICT_PROBLEM : VERDICT_WARNING,
+        find(doctor, "driver", driver / 1000 < toolkit / 1000 ? LEVEL_PROBLEM : LEVEL_WARNING,
              "upgrade the driver, or give the server an older ptxas and use --driver-version",
              "the driver is for CUDA %u.%u, older than the assembler's %u.%u, so %s", driver / 1000,
              driver % 1000 / 10, toolkit / 1000, toolkit % 1000 / 10,
@@ -119,20 +121,20 @@ static void check_cache(Doctor *doctor) {
     Span folder = field_bytes(&stats.result, "cache_dir");
     folder = folder.data ? folder : span_of("the cache");
     if (stats.failed)
-        find(doctor, "cache", VERDICT_WARNING, "use a token with the read role",
-             "not checked: %.*s", (int)stats.message.size, stats.message.data);
+        find(doctor, "cache", LEVEL_WARNING, "use a token with the read role", "not checked: %.*s",
+             (int)stats.message.size, stats.message.data);
     else if (field_bool(&stats.result, "network_filesystem", false))
-        find(doctor, "cache", VERDICT_WARNING,
+        find(doctor, "cache", LEVEL_WARNING,
              "point XDG_CACHE_HOME or --cache-dir at a local disk, and share through a server",
              "%.*s is on a network file system such as NFS, where it is slow", (int)folder.size,
              folder.data);
     else if (state.data && !span_is(state, "ok"))
-        find(doctor, "cache", VERDICT_WARNING,
+        find(doctor, "cache", LEVEL_WARNING,
              "give the server a writable folder with free space; its log has the cause",
              "%.*s is not keeping new results: %.*s", (int)folder.size, folder.data,
              (int)state.size, state.data);
     else
-        find(doctor, "cache", VERDICT_OK, NULL, "%.*s holds %s", (int)folder.size, folder.data,
+        find(doctor, "cache", LEVEL_OK, NULL, "%.*s holds %s", (int)folder.size, folder.data,
              size_text(field_uint(&stats.result, "bytes", 0)).text);
 }
 
@@ -142,17 +144,61 @@ static void check_stand_ins(Doctor *doctor) {
     python_tools(cli_option(doctor->call, "python"), &python);
     bool is_first = program_on_path("tileiras", NULL, path) && tool_is_shim(path);
     if (*python.chosen_tileiras && !tool_is_shim(python.chosen_tileiras))
-        find(doctor, "tileiras", is_first ? VERDICT_PROBLEM : VERDICT_WARNING,
+        find(doctor, "tileiras", is_first ? LEVEL_PROBLEM : LEVEL_WARNING,
              "run `kiln shims DIR --override-wheel`, or `pip uninstall nvidia-cuda-tileiras`",
              "NVIDIA's wheel hides Kiln's from cuTile Python: %s", python.chosen_tileiras);
     else if (is_first)
-        find(doctor, "tileiras", VERDICT_OK, NULL, "cuTile will use %s", path);
+        find(doctor, "tileiras", LEVEL_OK, NULL, "cuTile will use %s", path);
     else if (program_on_path("tileiras", tool_is_shim, path))
-        find(doctor, "tileiras", VERDICT_PROBLEM, "run `eval \"$(kiln shims DIR)\"` last",
+        find(doctor, "tileiras", LEVEL_PROBLEM, "run `eval \"$(kiln shims DIR)\"` last",
              "another tileiras comes before %s on PATH", path);
     else
-        find(doctor, "tileiras", VERDICT_OK, NULL,
-             "the stand-ins are not in use; see `kiln shims`");
+        find(doctor, "tileiras", LEVEL_OK, NULL, "the stand-ins are not in use; see `kiln shims`");
+}
+
+static void check_verdict(Doctor *doctor, const Guard *guard, const Verdict *verdict) {
+    static const char *const fixes[] = {
+        [VERDICT_UNTESTED] = "remove that cause if need be, and run `kiln doctor --gpu`",
+        [VERDICT_RESTRICTED] = "cuTile's kernels are right but slower; pass those names to "
+                               "--disable for any other cubin, and report this",
+        [VERDICT_REJECTED] =
+            "keep NVIDIA's tileiras installed, so that cuTile can use it, and report this",
+    };
+    bool is_supported = target_of_chip(guard->gpus.chips[verdict - guard->verdicts]);
+    bool is_asked = cli_option(doctor->call, "gpu") && is_supported;
+    Level level = LEVEL_PROBLEM;
+    if (verdict->status == VERDICT_PASSED)
+        level = LEVEL_OK;
+    else if (verdict->status != VERDICT_REJECTED && !is_asked)
+        level = LEVEL_WARNING;
+    find(doctor, "gpu", level, fixes[verdict->status], "%s", guard_describe(guard, verdict).text);
+}
+
+/* Without --gpu, this only shows the verdicts that are remembered. */
+static void check_gpus(Doctor *doctor) {
+    bool is_asked = cli_option(doctor->call, "gpu");
+    Guard guard;
+    guard_consult(&guard, doctor->session, is_asked ? GUARD_REPEAT : GUARD_LOOK);
+    if (*guard.gpus.problem)
+        find(doctor, "gpu", is_asked ? LEVEL_PROBLEM : LEVEL_WARNING,
+             "see whether nvidia-smi works; a driver that was just upgraded needs a reboot",
+             "the GPUs cannot be listed: %s", guard.gpus.problem);
+    else if (is_asked && !guard.gpus.chip_count)
+        find(doctor, "gpu", LEVEL_PROBLEM,
+             "run this where the kernels will run, and check CUDA_VISIBLE_DEVICES",
+             "there is no GPU to test");
+    for (size_t index = 0; index < guard.gpus.chip_count; index++)
+        check_verdict(doctor, &guard, &guard.verdicts[index]);
+}
+
+static void check_disabled(Doctor *doctor) {
+    Features disabled = 0;
+    const char *wrong = disable_from_environment(&disabled);
+    if (wrong)
+        find(doctor, "disable", LEVEL_PROBLEM, "correct or unset KILN_DISABLE", "%s", wrong);
+    else if (disabled)
+        find(doctor, "disable", LEVEL_WARNING, "unset KILN_DISABLE for full speed",
+             "switched off by hand: %s", features_text(disabled).text);
 }
 
 static int run_doctor(Invocation *call) {
@@ -162,18 +208,21 @@ static int run_doctor(Invocation *call) {
     if (check_server(&doctor)) {
         check_assembler(&doctor);
         check_cache(&doctor);
+        check_gpus(&doctor);
     }
     check_driver(&doctor);
     check_stand_ins(&doctor);
+    check_disabled(&doctor);
     put_end(&doctor.findings);
     put_end(&doctor.findings);
     if (cli_option(call, "json"))
         print_packed_json(&doctor.findings);
     writer_free(&doctor.findings);
-    return doctor.worst == VERDICT_PROBLEM ? EXIT_OTHER : EXIT_DONE;
+    return doctor.worst == LEVEL_PROBLEM ? EXIT_OTHER : EXIT_DONE;
 }
 
 static const Option doctor_options[] = {
+    {"gpu", NULL, "run the self-test: launch small kernels on each kind of GPU, and check them"},
     {"python", "PATH", "the Python that has cuTile (default python3)"},
     {0},
 };
@@ -182,7 +231,7 @@ const Command command_doctor = {
     .name = "doctor",
     .summary = "Check the set-up for the usual traps, and say how to fix each",
     .details = "Exits with 3 if it finds a problem, and with 0 if it has only warnings.",
-    .examples = "kiln doctor",
+    .examples = "kiln doctor\nkiln doctor --gpu",
     .options = {doctor_options, json_options},
     .run = run_doctor,
 };

@@ -5,7 +5,8 @@
  *     DIR/toolkit/                       mirrors nvcc's toolkit, because nvcc ignores PATH
  *     DIR/python/nvidia/cu13/            mirrors NVIDIA's wheels, with --override-wheel */
 #include "client/cli/cli.h"
-#include "client/standin/tools.h"
+#include "client/guard/guard.h"
+#include "client/standin/standin.h"
 #include "protocol/program.h"
 
 #include <dirent.h>
@@ -190,6 +191,27 @@ static bool choose_tool(const Shims *shims, const char *name, const char *prefer
     return true;
 }
 
+/* Says only what the user must know. The lines are printed whatever the verdict, since Triton and
+ * nvcc do not depend on it. */
+static void test_gpus(const Shims *shims) {
+    Guard guard;
+    Session *session = cli_require(session_open(NULL, TILEIRAS_SESSION));
+    guard_consult(&guard, session, GUARD_INSIST);
+    session_close(session);
+    if (*guard.gpus.problem)
+        cli_error(0, "the self-test cannot list the GPUs: %s", guard.gpus.problem);
+    for (size_t index = 0; index < guard.gpus.chip_count; index++) {
+        const Verdict *verdict = &guard.verdicts[index];
+        VerdictText words = guard_describe(&guard, verdict);
+        if (verdict->status == VERDICT_REJECTED && *shims->tileiras)
+            cli_error(0, "%s; cuTile will use NVIDIA's %s", words.text, shims->tileiras);
+        else if (verdict->status == VERDICT_REJECTED)
+            cli_error(0, "%s; %s", words.text, NO_NVIDIA_ADVICE);
+        else if (verdict->status != VERDICT_PASSED)
+            cli_error(0, "%s", words.text);
+    }
+}
+
 static int make_shims(Shims *shims) {
     const Invocation *call = shims->call;
     if (call->operand_count != 1 || !*call->operands[0])
@@ -211,6 +233,7 @@ static int make_shims(Shims *shims) {
     export_path(shims, "PATH", "/bin", ":\"$PATH\"");
     if (!set_up_triton(shims) || !set_up_cutile(shims))
         return EXIT_OTHER;
+    test_gpus(shims);
     fwrite(cli_require(shims->exports.failed ? NULL : shims->exports.data), 1, shims->exports.size,
            stdout);
     return EXIT_DONE;
@@ -236,6 +259,9 @@ const Command command_shims = {
     .name = "shims",
     .operands = "DIR",
     .summary = "Make the ptxas and tileiras stand-ins, and print the lines that select them",
+    .details =
+        "Where there is a GPU, it also runs the self-test, unless that has been done for this\n"
+        "compiler, assembler, driver and chip. KILN_SELF_TEST=off skips it.",
     .examples = "eval \"$(kiln shims ~/.kiln)\"\n"
                 "eval \"$(kiln shims .venv/kiln --override-wheel --triton-cache)\"",
     .options = {shims_options},

@@ -8,6 +8,12 @@
 int ptxas_main(int argc, char **argv);
 int tileiras_main(int argc, char **argv);
 
+/* How the tileiras stand-in finds a server. */
+#define TILEIRAS_SESSION (SESSION_START | SESSION_FALL_BACK | SESSION_INSIST)
+
+/* What the tileiras stand-in asks of the server, before the caller's flags and settings. */
+KilnRequest tileiras_request(const Session *session, Span source, const char *arch);
+
 /* One run of a real program, which a server does and caches. */
 typedef struct {
     const char *method; /* "ptxas" or "tileiras" */

@@ -3,6 +3,8 @@
 #include "client/standin/standin.h"
 
 #include "client/cli/cli.h"
+#include "client/guard/disable.h"
+#include "client/guard/guard.h"
 #include "client/lib/request.h"
 
 #include <errno.h>
@@ -30,6 +32,8 @@ typedef struct {
     const char *foreign_flag; /* one that only NVIDIA's program can honour */
     int inquiry;
     Writer source;
+    Features disabled; /* by KILN_DISABLE */
+    Guard guard;
 } Call;
 
 enum { ARCH = 256, LINE_INFO, REMARKS, FORMAT, REMARKS_FILE, HOST, FOREIGN, VERSION, LIST, HELP };
@@ -67,7 +71,9 @@ static const char help[] =
     "  kiln      Kiln's own (the default)\n"
     "  fallback  Kiln's, and NVIDIA's for what Kiln refuses\n"
     "  nvidia    NVIDIA's, through Kiln's cache\n"
-    "KILN_PRECISE_MATH=1 rounds f32 math functions correctly, at a cost in speed.\n";
+    "KILN_PRECISE_MATH=1 rounds f32 math functions correctly, at a cost in speed.\n"
+    "KILN_DISABLE=NAME[,NAME] does without techniques, such as wgmma.\n"
+    "KILN_SELF_TEST=off neither runs the self-test on this machine's GPUs nor heeds it.\n";
 
 /* A setting and not a flag, since front ends pass on no flags of the user's. */
 static bool wants_precise_math(void) {
@@ -130,6 +136,9 @@ static int parse(Call *call, int argc) {
                                              : USE_KILN;
     if (mode.data && call->mode == USE_KILN && !span_is(mode, "kiln"))
         return complain(EXIT_USAGE, "KILN_TILEIRAS is", mode.data, "use kiln, fallback or nvidia");
+    const char *wrong = disable_from_environment(&call->disabled);
+    if (wrong)
+        return print_error(EXIT_USAGE, NULL, span_of(wrong));
     for (;;) {
         const char *word = call->argv[optind];
         int code = getopt_long_only(argc, call->argv, "-:o:O:gl:", flags, NULL);
@@ -228,21 +237,29 @@ static bool should_pass_on(const Call *call, const Answer *answer) {
            call->source.size > MAX_PROBE_BYTES;
 }
 
-static int compile_with_kiln(const Call *call, Session *session) {
+KilnRequest tileiras_request(const Session *session, Span source, const char *arch) {
     /* The input's name is a temporary one, and would only keep the server from a quick hit. */
     KilnRequest request = {
-        .source = call->source.data,
-        .source_size = call->source.size,
-        .arch = call->arch,
+        .source = source.data,
+        .source_size = source.size,
+        .arch = arch,
         .emit = KILN_EMIT_CUBIN,
-        .opt_level = KILN_O0 + (call->level[2] - '0'),
-        .line_info = call->line_info || call->device_debug,
-        .precise_math = wants_precise_math(),
-        .remarks = call->remarks && !call->yaml,
     };
     /* The cubin is about to be loaded here, and another machine's toolkit may be too new. */
     if (session_route(session)->address.kind != ADDRESS_UNIX)
         request.driver_version = driver_version();
+    return request;
+}
+
+static int compile_with_kiln(const Call *call, Session *session, Features disabled) {
+    Span source = {call->source.data, call->source.size};
+    FeaturesText names = features_text(disabled);
+    KilnRequest request = tileiras_request(session, source, call->arch);
+    request.opt_level = KILN_O0 + (call->level[2] - '0');
+    request.line_info = call->line_info || call->device_debug;
+    request.precise_math = wants_precise_math();
+    request.remarks = call->remarks && !call->yaml;
+    request.disable = names.text;
     request_put(session_begin(session, "compile"), &request);
     Answer answer = session_call(session);
     const Reply *reply = &answer.reply;
@@ -251,6 +268,53 @@ static int compile_with_kiln(const Call *call, Session *session) {
     if (should_pass_on(call, &answer))
         return compile_with_nvidia(call, reply->message);
     return print_error(error_exit_status(reply->code), &reply->error, reply->message);
+}
+
+/* ---- The self-test's verdicts. ---- */
+
+/* Whether NVIDIA's compiler serves one of this machine's chips, whatever KILN_TILEIRAS says. */
+static bool leaves_a_chip_to_nvidia(const Call *call, Tool *tool) {
+    return guard_rejects_any(&call->guard) && tool_wrapped("tileiras", tool);
+}
+
+static int compile_for_rejected_chip(const Call *call, const Verdict *verdict) {
+    Tool tool;
+    VerdictText reason = guard_describe(&call->guard, verdict);
+    if (tool_wrapped("tileiras", &tool))
+        return compile_with_nvidia(call, span_of(reason.text));
+    char message[sizeof reason.text + 128];
+    snprintf(message, sizeof message, "%s; %s", reason.text, NO_NVIDIA_ADVICE);
+    return print_error(EXIT_OTHER, NULL, span_of(message));
+}
+
+static int compile_guarded(Call *call, Session *session) {
+    guard_consult(&call->guard, session, GUARD_ENSURE);
+    const Verdict *verdict = guard_verdict(&call->guard, call->arch);
+    if (verdict && verdict->status == VERDICT_REJECTED)
+        return compile_for_rejected_chip(call, verdict);
+    if (verdict && verdict->status != VERDICT_PASSED)
+        cli_error(0, "%s", guard_describe(&call->guard, verdict).text);
+    int status =
+        compile_with_kiln(call, session, call->disabled | (verdict ? verdict->disabled : 0));
+    /* A probe settles the version that the front end writes, which both compilers must read. */
+    Tool tool;
+    if (!status && call->source.size <= MAX_PROBE_BYTES && leaves_a_chip_to_nvidia(call, &tool))
+        return compile_with_nvidia(call, (Span){0});
+    return status;
+}
+
+static void describe_restrictions(const Call *call, Writer *text) {
+    if (call->disabled)
+        writer_printf(text, "Without %s\n", features_text(call->disabled).text);
+    for (size_t index = 0; index < call->guard.gpus.chip_count; index++) {
+        const Verdict *verdict = &call->guard.verdicts[index];
+        unsigned sm = call->guard.gpus.chips[index];
+        if (verdict->status == VERDICT_RESTRICTED)
+            writer_printf(text, "Without %s on sm_%u, by the self-test\n",
+                          features_text(verdict->disabled).text, sm);
+        else if (verdict->status == VERDICT_REJECTED)
+            writer_printf(text, "Not for sm_%u, by the self-test\n", sm);
+    }
 }
 
 static int compile(Call *call, Session *session) {
@@ -265,7 +329,7 @@ static int compile(Call *call, Session *session) {
                         "see --help, or set KILN_TILEIRAS=fallback to use NVIDIA's for such calls");
     if (!call->input || !call->arch)
         return print_error(EXIT_USAGE, NULL, span_of("give a bytecode file and --gpu-name"));
-    return compile_with_kiln(call, session);
+    return compile_guarded(call, session);
 }
 
 /* ---- Versions. ---- */
@@ -281,21 +345,25 @@ static int print_version(const Call *call, const msgpack_object *hello, Span new
                   newest.data, (int)newest.size, newest.data, (int)compiler.size, compiler.data);
     if (wants_precise_math())
         writer_printf(&text, "With precise math\n");
+    describe_restrictions(call, &text);
     Tool tool;
     char identity[SHA256_HEX_BYTES];
-    if (call->mode == USE_FALLBACK && tool_wrapped("tileiras", &tool) &&
-        tool_identity(&tool, identity))
+    bool may_fall_back = call->mode == USE_FALLBACK || guard_rejects_any(&call->guard);
+    if (may_fall_back && tool_wrapped("tileiras", &tool) && tool_identity(&tool, identity))
         writer_printf(&text, "Falls back to %s\n", identity);
     print_escaped(stdout, (Span){text.data, text.size}, ESCAPE_CONTROL);
     writer_free(&text);
     return EXIT_DONE;
 }
 
-static int answer_inquiry(const Call *call, Session *session) {
+static int answer_inquiry(Call *call, Session *session) {
     if (call->inquiry == HELP)
         return fputs(help, stdout) < 0 ? EXIT_OTHER : EXIT_DONE;
-    if (call->mode == USE_NVIDIA) {
-        Tool tool;
+    if (call->mode != USE_NVIDIA)
+        guard_consult(&call->guard, session, GUARD_ENSURE);
+    Tool tool;
+    if (call->mode == USE_NVIDIA ||
+        (call->inquiry == LIST && leaves_a_chip_to_nvidia(call, &tool))) {
         int status = find_nvidia(&tool);
         return status ? status : relay_exec(&tool, call->argv);
     }
@@ -322,8 +390,7 @@ int tileiras_main(int argc, char **argv) {
     int status = parse(&call, argc);
     if (status)
         return status;
-    Session *session =
-        cli_require(session_open(NULL, SESSION_START | SESSION_FALL_BACK | SESSION_INSIST));
+    Session *session = cli_require(session_open(NULL, TILEIRAS_SESSION));
     status = call.inquiry ? answer_inquiry(&call, session) : compile(&call, session);
     session_close(session);
     writer_free(&call.source);

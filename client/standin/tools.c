@@ -88,8 +88,7 @@ bool tool_identity(const Tool *tool, char hex[SHA256_HEX_BYTES]) {
     return known;
 }
 
-/* Runs a program, found on PATH, and takes its stdout. True when it exits with 0. */
-static bool tool_output(char *const *command, Writer *output) {
+bool tool_output(char *const *command, Writer *output) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return false;

@@ -23,6 +23,9 @@ bool tool_wrapped(const char *name, Tool *tool);
 /* The SHA-256 of the binary, which is how servers tell toolchains apart. */
 bool tool_identity(const Tool *tool, char hex[SHA256_HEX_BYTES]);
 
+/* Runs a program, found on PATH, and appends its stdout. True when it exits with 0. */
+bool tool_output(char *const *command, Writer *output);
+
 /* What a Python interpreter has installed; each is empty when absent. */
 typedef struct {
     char triton_tools[PATH_MAX];    /* the folder of Triton's own ptxas */

@@ -66,9 +66,11 @@ def private_environment(work):
         "PATH": f"{work / 'shims' / 'bin'}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(HERE / "harness"),
         "CUDA_TILE_CACHE_DIR": "off",
+        "KILN_SELF_TEST": "off",
         "OMP_NUM_THREADS": "1",
     }
-    subprocess.run([BIN / "kiln", "shims", work / "shims"], check=True, stdout=subprocess.DEVNULL)
+    command = [BIN / "kiln", "shims", work / "shims"]
+    subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
     return environment
 
 

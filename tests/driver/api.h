@@ -14,6 +14,7 @@
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                  \
     X(CUDA_ERROR_NOT_INITIALIZED, 3)                \
     X(CUDA_ERROR_STUB_LIBRARY, 34)                  \
+    X(CUDA_ERROR_DEVICE_UNAVAILABLE, 46)            \
     X(CUDA_ERROR_NO_DEVICE, 100)                    \
     X(CUDA_ERROR_INVALID_DEVICE, 101)               \
     X(CUDA_ERROR_INVALID_IMAGE, 200)                \
@@ -25,8 +26,10 @@
     X(CUDA_ERROR_INVALID_HANDLE, 400)               \
     X(CUDA_ERROR_NOT_FOUND, 500)                    \
     X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)              \
+    X(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, 701)      \
     X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)               \
     X(CUDA_ERROR_ASSERT, 710)                       \
+    X(CUDA_ERROR_ILLEGAL_INSTRUCTION, 715)          \
     X(CUDA_ERROR_MISALIGNED_ADDRESS, 716)           \
     X(CUDA_ERROR_LAUNCH_FAILED, 719)                \
     X(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, 720) \

@@ -1,13 +1,10 @@
-/* Start-up, devices, contexts, errors, and the faults that tests ask for. */
+/* Start-up, devices, contexts and errors. */
 #include "tests/driver/driver.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { MAX_DEVICES = 8, MAX_CONTEXT_DEPTH = 16, DEFAULT_VERSION = 13000 };
 
@@ -27,36 +24,10 @@ static void trace(const char *function) {
     }
 }
 
-/* A file remembers that the fault has struck, since a crash leaves no process to do so. */
-static bool fault_is_spent(void) {
-    const char *path = getenv("CUDA_TEST_FAULT_ONCE");
-    int descriptor = path ? open(path, O_CREAT | O_EXCL | O_WRONLY, 0666) : -1;
-    if (descriptor >= 0)
-        close(descriptor);
-    return path && descriptor < 0;
-}
-
-/* CUDA_TEST_FAULT is FUNCTION=ERROR, FUNCTION=crash or FUNCTION=hang. */
-static CUresult injected_fault(const char *function) {
-    const char *fault = getenv("CUDA_TEST_FAULT");
-    size_t length = fault ? strcspn(fault, "=") : 0;
-    if (!length || !fault[length] || strncmp(fault, function, length) != 0 ||
-        (function[length] && function[length] != '_') || fault_is_spent())
-        return CUDA_SUCCESS;
-    const char *effect = fault + length + 1;
-    if (!strcmp(effect, "crash")) {
-        signal(SIGSEGV, SIG_DFL);
-        raise(SIGSEGV);
-    }
-    while (!strcmp(effect, "hang"))
-        pause();
-    return (CUresult)atoi(effect);
-}
-
 CUresult enter(const char *function, Needs needs) {
     pthread_mutex_lock(&lock);
     trace(function);
-    CUresult fault = injected_fault(function);
+    CUresult fault = function_fault(function);
     if (fault || needs == NEEDS_NOTHING)
         return fault;
     if (!memory)
@@ -97,13 +68,6 @@ unsigned shared_limit(unsigned target) {
     if (target == 80 || target == 87)
         return 163 * 1024;
     return target >= 90 && target < 120 ? 227 * 1024 : 99 * 1024;
-}
-
-CUresult wait_for_device(void) {
-    CUcontext context = current_context();
-    context->fault_surfaced = context->fault != CUDA_SUCCESS;
-    fflush(stdout);
-    return context->fault;
 }
 
 EXPORT cuInit(unsigned flags) {

@@ -24,6 +24,7 @@ struct CUctx_st {
     unsigned references;
     CUresult fault; /* of a kernel: it surfaces at the next wait, and then stays */
     bool fault_surfaced;
+    const char *planted_effect; /* what a test wants the next wait to do */
 };
 
 struct CUfunc_st {
@@ -37,6 +38,7 @@ struct CUfunc_st {
 struct CUmod_st {
     struct CUmod_st *next;
     CUcontext owner; /* NULL for a library */
+    char *ptx;
     SimModule *program;
     char *problem; /* why there is no program */
     LIST(struct CUfunc_st) functions;
@@ -50,6 +52,10 @@ CUcontext context_of(CUdevice device);
 SimDevice *simulator(void);
 int driver_version(void);
 unsigned shared_limit(unsigned target);
+
+/* faults.c */
+CUresult function_fault(const char *function);
+CUresult kernel_fault(CUfunction function, void **arguments); /* once the kernel has run */
 CUresult wait_for_device(void);
 
 /* memory.c and module.c: a context's allocations and modules end with it. */

@@ -42,6 +42,7 @@ static struct CUfunc_st *add_function(struct CUmod_st *module, const char *name)
 
 static bool simulate(struct CUmod_st *module, const char *ptx, size_t size) {
     SimError error;
+    module->ptx = strndup(ptx, size);
     module->program = sim_module_load(simulator(), ptx, size, &error);
     if (!module->program &&
         asprintf(&module->problem, "line %u: %s", error.line, error.message) < 0)

@@ -28,7 +28,7 @@ static CUresult simulate(SimLaunch *request, void **arguments) {
     bool asks_for_required = true;
     for (unsigned axis = 0; axis < 3; axis++)
         asks_for_required &= request->block[axis] == CU_LAUNCH_KERNEL_REQUIRED_BLOCK_DIM;
-    if (asks_for_required && kernel->required_block[0])
+    if (asks_for_required && kernel->required_block[0] && !getenv("CUDA_TEST_EXACT_BLOCK"))
         memcpy(request->block, kernel->required_block, sizeof request->block);
 
     char *bytes = allocate(kernel->parameter_bytes, 1);
@@ -46,6 +46,17 @@ static CUresult simulate(SimLaunch *request, void **arguments) {
         return FAULTS[error.fault];
     current_context()->fault = FAULTS[error.fault];
     return CUDA_SUCCESS;
+}
+
+static void log_launch(const CUlaunchConfig *config, CUfunction function) {
+    const char *path = getenv("CUDA_TEST_LAUNCHES");
+    FILE *file = path ? fopen(path, "a") : NULL;
+    if (!file)
+        return;
+    fprintf(file, "\f%s device=%d block=%u,%u,%u shared=%u\n%s", function->name,
+            current_context()->device, config->blockDimX, config->blockDimY, config->blockDimZ,
+            config->sharedMemBytes, function->module->ptx);
+    fclose(file);
 }
 
 static CUresult launch(const CUlaunchConfig *config, CUfunction function, void **arguments,
@@ -66,7 +77,11 @@ static CUresult launch(const CUlaunchConfig *config, CUfunction function, void *
                          config->sharedMemBytes,
                          .allow_same_stores = true,
                          .output = stdout};
-    return current_context()->fault ? CUDA_SUCCESS : simulate(&request, arguments);
+    if (current_context()->fault)
+        return CUDA_SUCCESS;
+    log_launch(config, function);
+    CUresult result = simulate(&request, arguments);
+    return result ? result : kernel_fault(function, arguments);
 }
 
 EXPORT cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,

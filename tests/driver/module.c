@@ -19,6 +19,7 @@ static CUresult unload(CUmodule module) {
         sim_module_unload(module->program);
     free(module->functions.items);
     free(module->problem);
+    free(module->ptx);
     free(module);
     return CUDA_SUCCESS;
 }

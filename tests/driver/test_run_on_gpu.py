@@ -20,6 +20,12 @@ thread kernel strict(%data: buffer<f32>) block=[32] bounds=trap {
     %i = global_id axis=x
     store %data, %i, 1.0
 }
+thread kernel total(%data: buffer<i32>) block=[32] {
+    %i = global_id axis=x
+    %x = load %data, %i
+    %sum = warp_reduce %x combine=add
+    store %data, %i, %sum
+}
 thread kernel together(%data: buffer<f32>) block=[2] {
     %i = global_id axis=x
     %x = load %data, %i
@@ -36,9 +42,10 @@ def on_gpu(run, tmp_path):
     np.save(tmp_path / "a.npy", np.arange(4, dtype=np.float32))
     np.save(tmp_path / "empty.npy", np.zeros(0, np.float32))
 
-    def launch(words, status=0, **knobs):
+    def launch(words, status=0, env=None, **knobs):
         command = f"run kernels.kir --on gpu --out out --kernel {words}".split()
-        return run("kiln", *command, status=status, env=driver_environment(**knobs), cwd=tmp_path)
+        env = driver_environment(**knobs) | (env or {})
+        return run("kiln", *command, status=status, env=env, cwd=tmp_path)
 
     return launch
 
@@ -57,6 +64,19 @@ def test_a_grid_barrier_gets_a_cooperative_launch(on_gpu, tmp_path):
     on_gpu("together --grid 2 -- a.npy", trace=tmp_path / "trace")
     assert "cuLaunchCooperativeKernel" in (tmp_path / "trace").read_text()
     assert np.load(tmp_path / "out" / "a.npy").tolist() == [2, 3, 0, 1]
+
+
+def test_it_takes_the_chips_own_target_less_what_is_switched_off(on_gpu, tmp_path):
+    np.save(tmp_path / "n.npy", np.arange(4, dtype=np.int32))
+    for names in "", "redux":
+        log = tmp_path / f"launches-{names}"
+        on_gpu(
+            "total --grid 1 -- n.npy", devices="sm_90", launches=log, env={"KILN_DISABLE": names}
+        )
+        assert ".target sm_90a" in log.read_text() and ("redux" in log.read_text()) == (not names)
+        assert np.load(tmp_path / "out" / "n.npy").tolist() == [6] * 4
+    refused = on_gpu("total --grid 1 -- n.npy", status=2, env={"KILN_DISABLE": "redox"})
+    assert "'redox', but the techniques are mma," in refused.stderr
 
 
 def test_a_failing_kernel_is_at_fault_and_leaves_no_results(on_gpu, tmp_path):

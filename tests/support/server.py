@@ -66,6 +66,8 @@ def private_environment(folder: Path) -> dict[str, str]:
         env[name] = str(path)
     # A busy machine must not pass for a frozen server.
     env["KILN_TIMEOUT"] = "60s"
+    # Its compiles would upset tests that count them. The self-test's own tests switch it on.
+    env["KILN_SELF_TEST"] = "off"
     if ptxas := find_ptxas():
         env["PATH"] += f"{os.pathsep}{ptxas.parent}"
     return env
