@@ -13,7 +13,7 @@ $KILN_DEPS (default .deps/ in the checkout), and nothing of NVIDIA's is installe
   --tests      what tests/run needs
   --lint       the formatters and linters
   --peer NAME  a program that tests and benchmarks compare with:
-               cutile, conformance, triton, nvcc, nvrtc, cutlass, ccache, valkey;
+               cutile, conformance, tilegym, triton, nvcc, nvrtc, cutlass, ccache, valkey;
                checkers, for the files in deploy/; browser, for the status page;
                or fuzzer, which is clang with libFuzzer
 END
@@ -124,6 +124,13 @@ install_checkers() {
         rm prometheus_*.deb)
 }
 
+# TileGym's kernels need few of its dependencies. NVIDIA's tileiras is left to the peer cutile,
+# since torch would hold it back to an older release.
+install_tilegym() {
+    install_wheels tilegym "cuda-tile==1.9.*" "torch==2.11.*" numpy
+    PIP_NO_DEPS=1 install_wheels tilegym tilegym==1.5.1
+}
+
 install_peer() {
     case $1 in
     checkers) install_checkers ;;
@@ -132,6 +139,7 @@ install_peer() {
     cutile) install_wheels cutile "cuda-tile[tileiras]==1.9.*" numpy msgpack ;;
     conformance) install_wheels conformance "cuda-tile==1.6.*" torch numpy pytest pytest-benchmark \
         ml_dtypes pyyaml ;;
+    tilegym) install_tilegym ;;
     triton) install_wheels triton "triton==3.9.*" numpy msgpack setuptools ;;
     cutlass) install_wheels cutlass "nvidia-cutlass==4.*" ;;
     nvrtc) install_wheels nvrtc "nvidia-cuda-nvrtc==$cuda_version" ;;

@@ -19,6 +19,9 @@ class Stream:
 
     cuda_stream = ptr = 0
 
+    def __init__(self, device=None):
+        pass
+
     def synchronize(self):
         pass
 

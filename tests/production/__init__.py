@@ -1,0 +1,1 @@
+"""The production corpus: NVIDIA's TileGym at language-model sizes (docs/benchmarks.md)."""
