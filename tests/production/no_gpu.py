@@ -16,6 +16,11 @@ HARNESS = Path(__file__).resolve().parents[1] / "conformance" / "harness"
 CPU_SECONDS_A_LAUNCH = 600
 
 
+def exact_target(arch: str) -> str:
+    """The stand-in knows the chip, so it takes the target with that chip's own features."""
+    return arch + "a" * (int(arch.removeprefix("sm_")) >= 90)
+
+
 def start_harness(folder: Path, arch: str) -> None:
     for name in "modules", "ptx":
         (folder / name).mkdir(parents=True, exist_ok=True)
@@ -25,7 +30,7 @@ def start_harness(folder: Path, arch: str) -> None:
         "work": str(folder),
         "worker": str(folder),
         "executors": ["sim"],
-        "arch": arch,
+        "arch": exact_target(arch),
         "seconds": CPU_SECONDS_A_LAUNCH,
     }
     os.environ["KILN_CONFORMANCE"] = json.dumps(settings)

@@ -17,7 +17,6 @@ class WorkerError(Exception):
 
 class Worker:
     def __init__(self, python: Path, device: str, environment: dict[str, str], log: Path) -> None:
-        """Workers whose logs are in one folder share one lock on the GPU."""
         self.command = [str(python), "-m", "production.worker", str(log.parent), device]
         self.environment = environment
         self.log = log
@@ -68,3 +67,10 @@ class Worker:
         if self.process:
             self.process.kill()
             self.process.wait()
+
+
+def make_workers(
+    count: int, python: Path, device: str, environment: dict[str, str], folder: Path
+) -> list[Worker]:
+    """They share the folder, which holds their logs and their lock on the GPU."""
+    return [Worker(python, device, environment, folder / f"{n}.log") for n in range(count)]

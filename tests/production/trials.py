@@ -41,6 +41,8 @@ def failure(error: Exception) -> Record:
         status = "wrong"
     elif isinstance(error, front_end.TileCompilerError):
         status = "refused"
+    elif isinstance(error, ct.TileUnsupportedFeatureError):
+        status = "unsupported"  # by the chip, as fp8 is by sm_80
     return {"status": status, "message": f"{type(error).__name__}: {error}"[:1000]}
 
 

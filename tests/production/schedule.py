@@ -1,15 +1,16 @@
-"""Checks every candidate of one compiler on a GPU, then times those that were right.
+"""Checks every candidate of one compiler, on a GPU or ptxsim, then times those that were right.
 
 Checks run side by side in several workers, since compiling is most of their time. Timing starts
 when they are over, and has the GPU to itself. Each result is appended to a file as a JSON line.
 """
 
 import json
+import math
 import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TextIO
@@ -59,7 +60,17 @@ class Queue:
 
 
 class Run:
-    def __init__(self, compiler: str, workers: list[Worker], output: TextIO, seconds: float):
+    """`picked` limits the checks to the configurations with those indices, and the first."""
+
+    def __init__(
+        self,
+        compiler: str,
+        workers: list[Worker],
+        output: TextIO,
+        seconds: float = math.inf,
+        picked: Sequence[int] = (),
+    ) -> None:
+        self.picked = picked
         self.compiler = compiler
         self.workers = workers
         self.output = output
@@ -90,7 +101,11 @@ class Run:
 
     def on_each_worker(self, work: Callable[[Worker], Any]) -> list[Any]:
         with ThreadPoolExecutor(len(self.workers)) as pool:
-            return list(pool.map(work, self.workers))
+            try:
+                return list(pool.map(work, self.workers))
+            except KeyboardInterrupt:
+                self.seconds = 0  # so that no more jobs start
+                raise
 
     def start(self) -> dict[str, bool]:
         """Returns the workloads, and whether each has a library call."""
@@ -107,12 +122,11 @@ class Run:
         number, configs = event["number"], event["configs"]
         with self.lock:
             is_new = self.configs.setdefault((workload, number), configs) is configs
-        if is_new:
-            self.write(
-                {"job": "search", "workload": workload, "number": number, "count": len(configs)}
-            )
-            candidates = [[number, index] for index in range(len(configs))]
-            queue.add(workload, [candidate for candidate in candidates if candidate != [0, 0]])
+        if not is_new:
+            return
+        indices = [i for i in range(len(configs)) if not self.picked or i in (0, *self.picked)]
+        self.write({"job": "search", "workload": workload, "count": len(indices)})
+        queue.add(workload, [[number, index] for index in indices if (number, index) != (0, 0)])
 
     def check_one(self, queue: Queue, worker: Worker, job: Record) -> Record:
         workload = job["workload"]

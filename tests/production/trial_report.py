@@ -1,4 +1,4 @@
-"""Turns the JSON lines of one or more GPU runs into a table."""
+"""Turns the JSON lines of one or more runs into a table."""
 
 import json
 import statistics
@@ -43,7 +43,10 @@ class Results:
         return sum(record["count"] for record in self.of("search")) or int(bool(self.records))
 
     def faults(self) -> list[Record]:
-        return [record for record in self.records if record.get("status", "right") != "right"]
+        return [r for r in self.records if r.get("status") not in (None, "right", "unsupported")]
+
+    def is_sound(self) -> bool:
+        return not self.faults() and len(self.of("check")) == self.candidates()
 
 
 def read(files: list[Path]) -> tuple[str, dict[str, dict[str, Results]]]:
@@ -85,12 +88,26 @@ def show_faults(table: dict[str, dict[str, Results]]) -> None:
     for name, results in table.items():
         for who, outcome in results.items():
             for fault in outcome.faults():
-                message = " ".join(fault["message"].split())[:240]
+                message = " ".join(fault["message"].split())[:400]
                 print(f"{who}, {name} {fault.get('config', '')}: {fault['status']}: {message}")
 
 
+def show_counts(table: dict[str, dict[str, Results]]) -> bool:
+    """Returns whether every candidate of Kiln's that the chip supports was checked and right."""
+    for who in KILN, NVIDIA, LIBRARY:
+        checks = [record for results in table.values() for record in results[who].of("check")]
+        if counts := Counter(record["status"] for record in checks):
+            print(f"{who}: " + ", ".join(f"{count} {status}" for status, count in counts.items()))
+    return all(results[KILN].is_sound() for results in table.values())
+
+
+def show_checks(file: Path) -> bool:
+    _, table = read([file])
+    show_faults(table)
+    return show_counts(table)
+
+
 def show(files: list[Path]) -> bool:
-    """Returns whether every candidate of Kiln's was checked and right."""
     gpu, table = read(files)
     show_faults(table)
     print(f"\n{gpu}: the best right candidate of each compiler\n")
@@ -99,9 +116,4 @@ def show(files: list[Path]) -> bool:
         if speeds := [ratio for results in table.values() if (ratio := speed(results, peer))]:
             mean = statistics.geometric_mean(speeds)
             print(f"Kiln's speed / {peer}: {mean:.2f}, the geometric mean of {len(speeds)}")
-    for who in KILN, NVIDIA, LIBRARY:
-        checks = [record for results in table.values() for record in results[who].of("check")]
-        if counts := Counter(record["status"] for record in checks):
-            print(f"{who}: " + ", ".join(f"{count} {status}" for status, count in counts.items()))
-    ours = [results[KILN] for results in table.values()]
-    return all(not each.faults() and each.right() == each.candidates() for each in ours)
+    return show_counts(table)

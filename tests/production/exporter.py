@@ -1,0 +1,107 @@
+"""Runs each workload with cuTile's compile step and tuner replaced, to collect its bytecode."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import cuda.tile as ct
+import cuda.tile._compile as front_end
+
+from production import catalogue
+from production.inputs import Inputs
+from production.tuning import forget_winners, replace_search, winner
+from production.workload import Workload
+
+BYTECODE_VERSION = "13.5"  # what cuTile settles on with either compiler
+
+
+def name_of(kernel: Callable[..., None]) -> str:
+    return kernel.__name__.strip("_")
+
+
+class Exporter:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.compile_tile = front_end.compile_tile
+        self.modules: dict[bytes, dict[str, Any]] = {}
+        self.workload = ""
+        self.jobs = itertools.count()
+        self.search_job: int | None = None
+        self.searched: dict[str, tuple[int, int]] = {}  # a kernel's job and count of candidates
+        self.winner = 0
+        self.winners_to_try = 1
+
+    def job_of(self, kernel: str) -> int:
+        if self.search_job is not None:
+            return self.search_job
+        if kernel not in self.searched:
+            return next(self.jobs)
+        # The op launches its winner otherwise than it was tuned, so each must win once.
+        job, count = self.searched[kernel]
+        self.winners_to_try = max(self.winners_to_try, count)
+        return job
+
+    def save(self, function: Any, signatures: Any, arch: str, options: Any, context: Any) -> Any:
+        """Takes the place of cuTile's compile step. The launcher gets a cubin that is never run."""
+        version = front_end.parse_bytecode_version(BYTECODE_VERSION)
+        result = self.compile_tile(
+            function,
+            signatures,
+            arch,
+            options,
+            context,
+            bytecode_version=version,
+            return_bytecode=True,
+            return_cubin=False,
+        )
+        bytecode, kernel = bytes(result.bytecode), name_of(function.pyfunc)
+        if bytecode not in self.modules:
+            number = sum(module["workload"] == self.workload for module in self.modules.values())
+            name = f"{self.workload}.{number:02}.{kernel}"
+            (self.folder / f"{name}.tilebc").write_bytes(bytecode)
+            self.modules[bytecode] = {
+                "name": name,
+                "workload": self.workload,
+                "job": self.job_of(kernel),
+                "level": options.opt_level_for_target(arch),
+            }
+        result.cubin = b"unused\0"
+        return result
+
+    def search(
+        self,
+        space: Sequence[Any],
+        stream: Any,
+        grid: Callable[[Any], Any],
+        kernel: Any,
+        arguments: Callable[[Any], Any],
+        hints: Callable[[Any], Any] | None = None,
+        **_: Any,
+    ) -> Any:
+        self.search_job = next(self.jobs)
+        for config in space:
+            plain = kernel if isinstance(kernel, ct.kernel) else kernel(config)
+            hinted = plain.replace_hints(**(hints(config) if hints else {}))
+            ct.launch(stream, grid(config), hinted, arguments(config))
+            self.searched.setdefault(name_of(plain._pyfunc), (self.search_job, len(space)))
+        self.search_job = None
+        return winner(space[self.winner % len(space)])
+
+    def export(self, workload: Workload) -> None:
+        self.workload, self.searched, self.search_job = workload.name, {}, None
+        self.winner, self.winners_to_try = 0, 1
+        arguments = workload.make(Inputs("cpu", blank=True))
+        while self.winner < self.winners_to_try:
+            forget_winners()
+            workload.run(*arguments)
+            self.winner += 1
+
+    def export_all(self) -> list[dict[str, Any]]:
+        front_end.compile_tile = self.save
+        replace_search(self.search)
+        for workload in catalogue.load().values():
+            with contextlib.suppress(ct.TileUnsupportedFeatureError):  # such as fp8 on sm_80
+                self.export(workload)
+        return list(self.modules.values())

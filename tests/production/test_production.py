@@ -1,0 +1,91 @@
+"""Every candidate of every production workload on ptxsim, against its PyTorch reference.
+
+`tests/bench/production.py sim` makes the same checks, with a choice of chip and candidates.
+"""
+
+import contextlib
+import functools
+import io
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import BIN, DEPS, peer_python
+
+from production.compilers import KILN, kiln_environment
+from production.remote import make_workers
+from production.schedule import Queue, Run
+
+pytestmark = pytest.mark.long
+
+
+@contextlib.contextmanager
+def simulating_worker(ptxsim=None):
+    """`ptxsim` is a shell script to use in place of the simulator, which it finds in $REAL."""
+    python = peer_python("tilegym")
+    with tempfile.TemporaryDirectory(prefix="kiln-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        with kiln_environment(folder, python) as environment:
+            if ptxsim:
+                for program in "kiln", "kiln-local":
+                    (folder / program).symlink_to(BIN / program)
+                (folder / "ptxsim").write_text(f"#!/bin/sh\n{ptxsim}\n")
+                (folder / "ptxsim").chmod(0o755)
+                environment = environment | {"KILN_BIN": name, "REAL": str(BIN / "ptxsim")}
+            [worker] = make_workers(1, python, "sm_90", environment, folder)
+            try:
+                yield worker
+            finally:
+                worker.stop()
+
+
+@functools.cache
+def workload_names():
+    with simulating_worker() as worker:
+        return list(worker.start()["workloads"])
+
+
+def pytest_generate_tests(metafunc):
+    """Listing the workloads takes seconds, which a run that would skip them is spared."""
+    if "workload" in metafunc.fixturenames:
+        will_run = metafunc.config.getoption("--long") and (DEPS / "tilegym").is_dir()
+        metafunc.parametrize("workload", workload_names() if will_run else ["all"])
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with simulating_worker() as running:
+        yield running
+
+
+def checks(worker, workload):
+    output = io.StringIO()
+    Run(KILN, [worker], output).check(Queue({workload: [[0, 0]]}), worker)
+    records = map(json.loads, output.getvalue().splitlines())
+    return [record for record in records if record["job"] == "check"]
+
+
+def test_every_candidate_is_right(worker, workload):
+    records = checks(worker, workload)
+    assert records
+    assert [record for record in records if record["status"] != "right"] == []
+
+
+def on_second_launch(fault):
+    return f'echo >>"$0.count"; [ $(wc -l <"$0.count") = 2 ] || exec "$REAL" "$@"; {fault}'
+
+
+@pytest.mark.parametrize(
+    "fault, status",
+    [
+        # Its output may well lie where the first candidate's right answer did.
+        pytest.param("exit 0", "wrong", id="writes nothing"),
+        pytest.param("kill -KILL $PPID", "crashed", id="kills the worker"),
+        pytest.param("kill -ALRM $PPID", "hung", id="outlasts the alarm"),
+    ],
+)
+def test_a_faulty_candidate_is_found_and_the_others_still_run(fault, status):
+    with simulating_worker(on_second_launch(fault)) as faulty:
+        records = checks(faulty, "softmax")
+    assert [record["status"] for record in records] == ["right", status, "right"]
