@@ -31,6 +31,7 @@ typedef struct {
     Features disabled_features; /* techniques to do without */
     bool line_info;
     bool dynamic_shared; /* the launcher can give dynamic shared memory */
+    bool workspace;      /* the launcher can give a workspace */
     bool precise_math;   /* f32 functions are computed in f64 and rounded once */
     bool dump_passes;    /* the report shows the IR after each pass */
     bool remarks;        /* the report explains decisions, such as unvectorised accesses */
@@ -63,7 +64,9 @@ typedef struct {
 typedef struct {
     const char *name;
     const char *type; /* as in PTX, without the dot: "u64", "f32" */
-    const char *role; /* "scalar", "pointer", "buffer" or "length" (of the buffer before it) */
+    /* "scalar", "pointer", "buffer", "length" (of the buffer before it) or "workspace" */
+    const char *role;
+    uint64_t workspace_bytes; /* of a workspace, which starts as zeros; otherwise 0 */
 } KernelParameter;
 
 typedef struct {

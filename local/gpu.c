@@ -83,6 +83,9 @@ static int run_in_context(GpuRun *run, const char *ptx, const KernelInfo *kernel
     CUresult error = gpu_arguments_copy_in(&run->driver, &run->arguments);
     if (error)
         return report(run, "copy an array to the GPU", error);
+    error = gpu_arguments_add_workspace(&run->driver, &run->arguments, kernel);
+    if (error)
+        return report(run, "make the workspace", error);
     status = start_and_wait(run, kernel, function);
     if (status != EXIT_DONE)
         return status;

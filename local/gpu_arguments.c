@@ -3,15 +3,16 @@
 
 GpuArguments gpu_arguments_describe(Job *job, const Launch *launch) {
     size_t count = launch->kernel->body.argument_count;
+    size_t most_parameters = 2 * count + 1; /* with lengths and a workspace */
     GpuArguments arguments = {
         .values = launch->arguments,
         .count = (uint32_t)count,
         .element_bytes = JOB_ARRAY(job, unsigned, count),
         .copies = JOB_ARRAY(job, CUdeviceptr, count),
-        .parameters = JOB_ARRAY(job, uint64_t, 2 * count),
-        .addresses = JOB_ARRAY(job, void *, 2 * count),
+        .parameters = JOB_ARRAY(job, uint64_t, most_parameters),
+        .addresses = JOB_ARRAY(job, void *, most_parameters),
     };
-    for (size_t index = 0; index < 2 * count; index++)
+    for (size_t index = 0; index < most_parameters; index++)
         arguments.addresses[index] = &arguments.parameters[index];
     for (size_t index = 0; index < count; index++) {
         Type type = launch->kernel->signature.parameters[index].type;
@@ -53,6 +54,18 @@ CUresult gpu_arguments_copy_in(const Driver *driver, const GpuArguments *argumen
             *next++ = (value->size_bytes - value->offset_bytes) / arguments->element_bytes[index];
     }
     return CUDA_SUCCESS;
+}
+
+CUresult gpu_arguments_add_workspace(const Driver *driver, const GpuArguments *arguments,
+                                     const KernelInfo *kernel) {
+    uint32_t count = kernel->parameter_count;
+    size_t size = count ? kernel->parameters[count - 1].workspace_bytes : 0;
+    if (!size)
+        return CUDA_SUCCESS;
+    CUdeviceptr workspace = 0;
+    CUresult error = driver->cuMemAlloc_v2(&workspace, size);
+    arguments->parameters[count - 1] = workspace;
+    return error ? error : driver->cuMemsetD8_v2(workspace, 0, size);
 }
 
 CUresult gpu_arguments_copy_out(const Driver *driver, const GpuArguments *arguments) {

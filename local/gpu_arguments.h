@@ -21,4 +21,8 @@ GpuArguments gpu_arguments_describe(Job *job, const Launch *launch);
 CUresult gpu_arguments_copy_in(const Driver *driver, const GpuArguments *arguments);
 CUresult gpu_arguments_copy_out(const Driver *driver, const GpuArguments *arguments);
 
+/* Passes fresh zeros for the kernel's last parameter, if that is a workspace. */
+CUresult gpu_arguments_add_workspace(const Driver *driver, const GpuArguments *arguments,
+                                     const KernelInfo *kernel);
+
 #endif

@@ -64,6 +64,7 @@ _Static_assert(offsetof(CUlaunchConfig, sharedMemBytes) == 24 && sizeof(CUlaunch
     X(cuModuleGetFunction, (CUfunction *, CUmodule, const char *))                       \
     X(cuFuncSetAttribute, (CUfunction, CUfunction_attribute, int))                       \
     X(cuMemAlloc_v2, (CUdeviceptr *, size_t))                                            \
+    X(cuMemsetD8_v2, (CUdeviceptr, unsigned char, size_t))                               \
     X(cuMemcpyHtoD_v2, (CUdeviceptr, const void *, size_t))                              \
     X(cuMemcpyDtoH_v2, (void *, CUdeviceptr, size_t))                                    \
     X(cuLaunchKernel, (CUfunction, LAUNCH_SHAPE, CUstream, void **, void **))            \

@@ -22,6 +22,9 @@ static const char usage[] =
     "  --grid X[,Y[,Z]]    the number of blocks\n"
     "  --out DIR           created if need be\n"
     "\n"
+    "On the GPU:\n"
+    "  --workspace         compile with a workspace, and supply it\n"
+    "\n"
     "On the interpreter:\n"
     "  --steps N           the most steps without a block finishing (default 100000000)\n"
     "  --allow-races       do not look for data races\n"
@@ -33,6 +36,7 @@ typedef struct {
     const char *kernel;
     const char *out;
     bool wants_help;
+    bool workspace;
     Launch launch;
     char **words;
     uint32_t word_count;
@@ -99,6 +103,9 @@ static int take_option(Request *request, int code, const char *word) {
     case 'u':
         request->launch.allow_undefined = true;
         break;
+    case 'w':
+        request->workspace = true;
+        break;
     case 'h':
         request->wants_help = true;
         break;
@@ -112,15 +119,11 @@ static int take_option(Request *request, int code, const char *word) {
 
 static int parse_request(int argc, char **argv, Request *request) {
     static const struct option options[] = {
-        {"on", required_argument, NULL, 'n'},
-        {"kernel", required_argument, NULL, 'k'},
-        {"grid", required_argument, NULL, 'g'},
-        {"out", required_argument, NULL, 'o'},
-        {"steps", required_argument, NULL, 's'},
-        {"allow-races", no_argument, NULL, 'r'},
-        {"help", no_argument, NULL, 'h'},
-        {"allow-undefined", no_argument, NULL, 'u'},
-        {0},
+        {"on", required_argument, NULL, 'n'},    {"kernel", required_argument, NULL, 'k'},
+        {"grid", required_argument, NULL, 'g'},  {"out", required_argument, NULL, 'o'},
+        {"steps", required_argument, NULL, 's'}, {"allow-races", no_argument, NULL, 'r'},
+        {"help", no_argument, NULL, 'h'},        {"allow-undefined", no_argument, NULL, 'u'},
+        {"workspace", no_argument, NULL, 'w'},   {0},
     };
     for (int code; (code = getopt_long(argc, argv, "-:h", options, NULL)) != -1;) {
         int status = take_option(request, code, argv[optind - 1]);
@@ -190,7 +193,8 @@ static int run_source(Request *request, const void *source, size_t size) {
     if (compiler_input_is_ptx(source, size))
         return local_error(EXIT_INPUT, "%s is PTX, but kiln run takes IR; try ptxsim",
                            request->path);
-    Compilation *compilation = compilation_create(&(CompileOptions){0});
+    Compilation *compilation =
+        compilation_create(&(CompileOptions){.workspace = request->workspace});
     if (!compilation)
         return local_error(EXIT_OTHER, "out of memory");
     Arguments arguments = {0};

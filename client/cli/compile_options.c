@@ -16,6 +16,7 @@ const Option request_options[] = {
     {"driver-version", "X.Y", "the CUDA version of the driver that will load the cubin"},
     {"grid", "X[,Y[,Z]]", "promise to launch with exactly this grid"},
     {"dynamic-shared", NULL, "the launcher can give dynamic shared memory"},
+    {"workspace", NULL, "the launcher can give a workspace, so long folds can use the whole GPU"},
     {"precise-math", NULL, "round f32 math functions correctly, by way of f64; slower"},
     {"disable", "NAME[,NAME]", "do without these techniques, such as wgmma; slower"},
     {0},
@@ -80,6 +81,7 @@ int cli_request(const Invocation *call, KilnRequest *request) {
         .line_info = cli_option(call, "lineinfo") != NULL,
         .validate = cli_option(call, "validate") != NULL,
         .dynamic_shared = cli_option(call, "dynamic-shared") != NULL,
+        .workspace = cli_option(call, "workspace") != NULL,
         .precise_math = cli_option(call, "precise-math") != NULL,
     };
     if (grid && !parse_grid(grid, request->grid))

@@ -65,13 +65,15 @@ typedef struct {
     uint32_t deadline_ms;
     void *context;       /* comes back in the result */
     const char *disable; /* techniques to do without, such as "wgmma,stmatrix" */
-    uint64_t reserved[7];
+    bool workspace;      /* the launcher can give a workspace */
+    uint64_t reserved[6];
 } KilnRequest;
 
 typedef struct {
     const char *name;
     const char *type; /* as in PTX, without the dot: "u64", "f32" */
-    const char *role; /* "scalar", "pointer", "buffer", or "length" of the buffer before it */
+    /* "scalar", "pointer", "buffer", "length" of the buffer before it, or "workspace" */
+    const char *role;
 } KilnParameter;
 
 typedef struct {
@@ -88,7 +90,10 @@ typedef struct {
     const char *grid[3]; /* where Kiln chose the schedule: "ceil_div(n, 1024)"; else null */
     const KilnParameter *parameters;
     size_t parameter_count;
-    uint64_t reserved[4];
+    /* The size of the parameter whose role is "workspace", written like `grid`; else null.
+     * Zero that memory before its first launch, and lend it to one launch at a time. */
+    const char *workspace_bytes;
+    uint64_t reserved[3];
 } KilnKernel;
 
 /* Owns everything that it points to, and may outlive its client. */

@@ -64,6 +64,10 @@ static void copy_kernel(Result *result, const msgpack_object *map, KilnKernel *k
         parameters[i] = (KilnParameter){.name = copy_field(result, &params.ptr[i], "name"),
                                         .type = copy_field(result, &params.ptr[i], "type"),
                                         .role = copy_field(result, &params.ptr[i], "role")};
+    for (uint32_t i = 0; i < params.size; i++) {
+        if (span_is(field_bytes(&params.ptr[i], "role"), "workspace"))
+            kernel->workspace_bytes = copy_field(result, &params.ptr[i], "bytes");
+    }
     kernel->parameters = parameters;
     kernel->parameter_count = params.size;
 }

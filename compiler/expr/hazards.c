@@ -3,7 +3,10 @@
  * Two accesses are safe if they are disjoint, or if each element that they share belongs to one
  * tile of both. What cannot be settled now becomes a condition on the arguments. Between stages, a
  * failed condition leaves the work to one block, which keeps the order. Otherwise the old values
- * would need a copy, and the kernel or the launch is refused. */
+ * would need a copy, and the kernel or the launch is refused.
+ *
+ * The checks look at the plain tilings. Within a stage they hold for the others too, which only
+ * resize tiles and leave more of the work to one block. */
 #include "compiler/expr/plan.h"
 
 #define LIMIT_OVERLAP_CHECKS 16384u
@@ -41,13 +44,89 @@ static Value is_aligned(Builder *builder, const MemoryAccess *access, const Memo
                         windows_are_equal(builder, &access->touched, &store->touched));
 }
 
-static bool have_same_blocks(const Stage *left, const Stage *right) {
+static bool have_same_blocks(const Tiling *left, const Tiling *right) {
     bool is_same = left->parallel == right->parallel;
     FOR_EACH_AXIS(axis, left->parallel & right->parallel) {
         is_same = is_same && left->axes[axis].tile == right->axes[axis].tile &&
                   same_size(left->axes[axis].extent, right->axes[axis].extent);
     }
     return is_same;
+}
+
+static const Tiling *plain_tiling(const Stage *stage) {
+    return &stage->tilings.items[stage->tilings.count - 1];
+}
+
+/* Whether each limit of the first tiling is one of the second's. */
+static bool has_limits_of(const Stage *stage, const Tiling *tiling, const Stage *other_stage,
+                          const Tiling *other) {
+    FOR_EACH_AXIS(number, tiling_limited_axes(stage, tiling)) {
+        const Axis *axis = &tiling->axes[number];
+        bool is_found = false;
+        FOR_EACH_AXIS(match, tiling_limited_axes(other_stage, other)) {
+            is_found |= other->axes[match].limit == axis->limit &&
+                        same_size(other->axes[match].extent, axis->extent);
+        }
+        if (!is_found)
+            return false;
+    }
+    return true;
+}
+
+static bool always_have_same_blocks(const Stage *left, const Stage *right) {
+    bool is_same = left->tilings.count == right->tilings.count;
+    for (uint32_t index = 0; is_same && index < left->tilings.count; index++) {
+        const Tiling *first = &left->tilings.items[index];
+        const Tiling *second = &right->tilings.items[index];
+        is_same = have_same_blocks(first, second) && has_limits_of(left, first, right, second) &&
+                  has_limits_of(right, second, left, first);
+    }
+    return is_same;
+}
+
+/* Whether the access is in the loop of a fold that ends before the stage stores anything. */
+static bool is_in_outer_fold(const MemoryAccess *access) {
+    const Stage *stage = access->stage;
+    int outermost = NO_LOOP;
+    for (int loop = access->node->loop; loop != NO_LOOP; loop = stage->axes[loop].parent)
+        outermost = loop;
+    return outermost >= (int)stage->rank;
+}
+
+static void restrict_to(Builder *builder, Value *permission, Value condition) {
+    *permission = build_binary(builder, OP_AND, *permission, condition);
+}
+
+static void check_within_stage(Lowering *lowering, const MemoryAccess *access,
+                               const MemoryAccess *store, Value is_disjoint) {
+    Builder *builder = lowering->builder;
+    AxisSet stepped = stepped_axes(access);
+    if (stepped)
+        expr_require(
+            lowering,
+            build_binary(builder, OP_OR, is_disjoint, is_aligned(builder, access, store, stepped)),
+            "this store overlaps other elements that it reads or stores, over more than "
+            "one tile; store to separate memory");
+    /* Each block that shared the stores' loop would repeat a load that comes before it. */
+    if (serial_axes(store->stage) & ~stepped && !is_in_outer_fold(access))
+        restrict_to(builder, &store->stage->may_split, is_disjoint);
+}
+
+static void check_across_stages(Lowering *lowering, const MemoryAccess *access,
+                                const MemoryAccess *store, Value is_disjoint) {
+    Builder *builder = lowering->builder;
+    restrict_to(builder, &access->stage->may_split, is_disjoint);
+    restrict_to(builder, &store->stage->may_split, is_disjoint);
+    if (!access->stage->parallel && !store->stage->parallel)
+        return;
+    Value is_safe = is_disjoint;
+    if (have_same_blocks(plain_tiling(access->stage), plain_tiling(store->stage))) {
+        is_safe = build_binary(builder, OP_OR, is_safe,
+                               is_aligned(builder, access, store, store->stage->parallel));
+        if (is_safe != is_disjoint && !always_have_same_blocks(access->stage, store->stage))
+            restrict_to(builder, &lowering->may_retile, is_disjoint);
+    }
+    restrict_to(builder, &lowering->is_parallel, is_safe);
 }
 
 /* For an overlap that is certain unless the arrays are empty, which is as good as certain. */
@@ -71,24 +150,15 @@ static void check_pair(Lowering *lowering, MemoryAccess *access, MemoryAccess *s
     store->is_ordered = true;
     const uint32_t *order = lowering->order;
     if (access->stage == store->stage) {
-        AxisSet stepped = stepped_axes(access);
-        if (stepped)
-            expr_require(
-                lowering,
-                build_binary(builder, OP_OR, is_safe, is_aligned(builder, access, store, stepped)),
-                "this store overlaps other elements that it reads or stores, over more than "
-                "one tile; store to separate memory");
+        check_within_stage(lowering, access, store, is_safe);
     } else if (order[access->node->op->id] < order[store->node->op->id] &&
                order[access->stage->stores.items[0]->op->id] > order[store->node->op->id]) {
         expr_require(
             lowering, is_safe,
             "this store overlaps memory whose old values a later store still needs; put that "
             "store first");
-    } else if (access->stage->parallel || store->stage->parallel) {
-        if (have_same_blocks(access->stage, store->stage))
-            is_safe = build_binary(builder, OP_OR, is_safe,
-                                   is_aligned(builder, access, store, store->stage->parallel));
-        lowering->is_parallel = build_binary(builder, OP_AND, lowering->is_parallel, is_safe);
+    } else {
+        check_across_stages(lowering, access, store, is_safe);
     }
 }
 
@@ -105,6 +175,9 @@ static void check_self_overlap(Lowering *lowering, const MemoryAccess *store) {
 
 void expr_check_hazards(Lowering *lowering) {
     lowering->is_parallel = build_bool(lowering->builder, true);
+    lowering->may_retile = lowering->is_parallel;
+    for (uint32_t index = 0; index < lowering->stages.count; index++)
+        lowering->stages.items[index]->may_split = lowering->is_parallel;
     uint32_t check_count = 0;
     for (uint32_t index = 0; index < lowering->accesses.count; index++) {
         MemoryAccess *store = lowering->accesses.items[index];

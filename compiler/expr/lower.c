@@ -40,9 +40,13 @@ void expr_lower(Job *job, Module *module, Function *kernel) {
 
     expr_find_shapes(&lowering);
     expr_plan_stages(&lowering);
-    for (uint32_t index = 0; index < lowering.stages.count; index++)
+    for (uint32_t index = 0; index < lowering.stages.count; index++) {
         expr_schedule(&lowering, lowering.stages.items[index]);
+        expr_list_tilings(&lowering, lowering.stages.items[index]);
+    }
     expr_check_hazards(&lowering);
+    for (uint32_t index = 0; index < lowering.stages.count; index++)
+        expr_settle_tilings(&lowering, lowering.stages.items[index]);
 
     lowering.token = build_nullary(lowering.builder, OP_TOKEN, TYPE_TOKEN, 0);
     for (uint32_t index = 0; index < lowering.stages.count; index++)

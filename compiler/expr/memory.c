@@ -8,6 +8,23 @@ static Type element_of(const MemoryAccess *access) {
     return type_pointee(access->pointer->type);
 }
 
+/* What the access touches, in terms of the present tiling, which may have flattened some axes.
+ * An axis of extent 1 gets a stride of 0, which stands in the way of no vector. */
+static Window tiled_window(const Lowering *lowering, const MemoryAccess *access) {
+    Window window = access->touched;
+    window.extents = SCRATCH_ARRAY(lowering->job, Value, window.rank);
+    window.strides = SCRATCH_ARRAY(lowering->job, Value, window.rank);
+    unsigned place = 0;
+    FOR_EACH_AXIS(axis, access->node->position->axes) {
+        Value extent = access->stage->axes[axis].extent;
+        window.extents[place] = extent;
+        window.strides[place] =
+            size_is(extent, 1) ? build_i64(lowering->builder, 0) : access->touched.strides[place];
+        place++;
+    }
+    return window;
+}
+
 /* The extents, then the strides; as i32 if all fit, so that index arithmetic can stay narrow. */
 static void fill_layout(Builder *builder, const Window *window, Value *layout) {
     bool is_small = true;
@@ -22,9 +39,9 @@ static void fill_layout(Builder *builder, const Window *window, Value *layout) {
 }
 
 static Value build_view(Lowering *lowering, const MemoryAccess *access) {
-    const Window *window = &access->touched;
+    Window window = tiled_window(lowering, access);
     Value operands[1 + 2 * LIMIT_RANK] = {access->pointer};
-    fill_layout(lowering->builder, window, operands + 1);
+    fill_layout(lowering->builder, &window, operands + 1);
     TypeInfo type =
         *piece_type(lowering, access->stage, element_of(access), access->node->position->axes);
     type.kind = KIND_VIEW;
@@ -34,7 +51,7 @@ static Value build_view(Lowering *lowering, const MemoryAccess *access) {
     Value tensor = build_op(lowering->builder, &(Op){.code = OP_TENSOR,
                                                      .type = type_intern(lowering->job, type),
                                                      .operands = operands,
-                                                     .operand_count = 1 + 2 * window->rank});
+                                                     .operand_count = 1 + 2 * window.rank});
     view.operands = &tensor;
     return build_op(lowering->builder, &view);
 }
@@ -124,17 +141,18 @@ static bool fills_vectors(Value size, int64_t lanes) {
 
 /* The axis, if any, where a ragged end is all that stands in the way of vectors. */
 static AxisSet ragged_axis(const Lowering *lowering, const MemoryAccess *access) {
-    const Window *window = &access->touched;
+    const Op *root = access->touched.root;
     int64_t size_bytes = type_bytes(element_of(access));
     const Parameter *parameters = lowering->builder->function->signature.parameters;
-    if (!access->is_affine || window->root->code != OP_ARGUMENT ||
-        parameters[window->root->immediate].alignment_bytes <= size_bytes)
+    if (!access->is_affine || root->code != OP_ARGUMENT ||
+        parameters[root->immediate].alignment_bytes <= size_bytes)
         return 0;
+    Window window = tiled_window(lowering, access);
     AxisSet ragged = 0;
     unsigned place = 0;
     FOR_EACH_AXIS(number, access->node->position->axes) {
         const Axis *axis = &access->stage->axes[number];
-        Value stride = window->strides[place++];
+        Value stride = window.strides[place++];
         if (!size_is(stride, 1) && !fills_vectors(stride, 2))
             return 0;
         if (size_is(stride, 1) && !axis->is_whole &&

@@ -44,7 +44,7 @@ Piece piece_combine(const Lowering *lowering, const Stage *stage, Opcode code, P
     return (Piece){build_binary(lowering->builder, code, first, second), axes};
 }
 
-static Piece places_in_tile(const Lowering *lowering, const Stage *stage, AxisSet axis) {
+Piece piece_of_places(const Lowering *lowering, const Stage *stage, AxisSet axis) {
     Type type = piece_type(lowering, stage, TYPE(I32), axis);
     return (Piece){build_nullary(lowering->builder, OP_IOTA, type, 0), axis};
 }
@@ -58,10 +58,25 @@ Value axis_remaining(Builder *builder, const Axis *axis) {
     return build_binary(builder, OP_SUB, axis->extent, tile_start(builder, axis));
 }
 
+Value axis_tile_count(Builder *builder, const Axis *axis) {
+    Value padded = build_immediate(builder, OP_ADD, 0, axis->extent, axis->tile - 1);
+    return build_immediate(builder, OP_SHR, 0, padded, __builtin_ctzll((uint64_t)axis->tile));
+}
+
+Value stage_tile_count(Builder *builder, const Stage *stage, AxisSet axes) {
+    Value total = build_i64(builder, 1);
+    FOR_EACH_AXIS(axis, axes) {
+        Value count = axis_tile_count(builder, &stage->axes[axis]);
+        count = build_immediate(builder, OP_MAX, 0, count, 0);
+        total = build_binary(builder, OP_MUL, total, count);
+    }
+    return total;
+}
+
 Piece piece_of_index(const Lowering *lowering, const Stage *stage, const Index *index) {
     Builder *builder = lowering->builder;
     if (index->kind == INDEX_AXIS) {
-        Piece places = places_in_tile(lowering, stage, index->axes);
+        Piece places = piece_of_places(lowering, stage, index->axes);
         Type wide = piece_type(lowering, stage, TYPE(I64), index->axes);
         places.value = build_convert(builder, wide, 0, places.value);
         Piece start = {tile_start(builder, &stage->axes[__builtin_ctzll(index->axes)]), 0};
@@ -79,6 +94,18 @@ Piece piece_of_index(const Lowering *lowering, const Stage *stage, const Index *
                          piece_of_index(lowering, stage, index->second));
 }
 
+/* As an i32 that is right up to a tile's length. A small extent gives the very sum that masks a
+ * view's accesses, so that they share their comparisons. */
+static Value small_remaining(Builder *builder, const Axis *axis) {
+    Value extent = small_size(builder, axis->extent);
+    if (extent) {
+        Value start = build_immediate(builder, OP_MUL, 0, axis->step, axis->tile);
+        return build_binary(builder, OP_SUB, extent, start);
+    }
+    Value left = build_immediate(builder, OP_MIN, 0, axis_remaining(builder, axis), axis->tile);
+    return build_convert(builder, TYPE(I32), 0, left);
+}
+
 Piece piece_inside(const Lowering *lowering, const Stage *stage, AxisSet axes) {
     Builder *builder = lowering->builder;
     Piece inside = {build_bool(builder, true), 0};
@@ -86,9 +113,8 @@ Piece piece_inside(const Lowering *lowering, const Stage *stage, AxisSet axes) {
         const Axis *axis = &stage->axes[number];
         if (axis_has_full_tiles(axis))
             continue;
-        Value left = build_immediate(builder, OP_MIN, 0, axis_remaining(builder, axis), axis->tile);
-        Piece count = {build_convert(builder, TYPE(I32), 0, left), 0};
-        Piece places = places_in_tile(lowering, stage, axis_bit(number));
+        Piece count = {small_remaining(builder, axis), 0};
+        Piece places = piece_of_places(lowering, stage, axis_bit(number));
         places = piece_combine(lowering, stage, OP_LT, places, count);
         inside = piece_combine(lowering, stage, OP_AND, inside, places);
     }

@@ -8,7 +8,12 @@
  *     out[i, j] = x[i, j] / fold(x)[i]      nodes: x at (i, j), x at (i, k), the fold at (i)
  *
  * Each axis is cut into tiles. Blocks share out the tiles of the stored axes, and loop over the
- * others. Sizes are i64 scalars of the new body. */
+ * others. Sizes are i64 scalars of the new body.
+ *
+ * No one tile shape suits every run-time extent, so a stage has a list of *tilings*. Its code is
+ * emitted once for each, and a launch runs the first whose condition holds. For the stage above:
+ *
+ *     columns <= 4: 128 x 4      columns <= 64: 64 x 8      ...      otherwise: 1 x 1024 */
 #ifndef KILN_EXPR_PLAN_H
 #define KILN_EXPR_PLAN_H
 
@@ -16,6 +21,14 @@
 
 #define LIMIT_STORES 256u
 #define LIMIT_STAGE_AXES 64u
+
+/* A split tiling is taken for up to SPLIT_MOST_TILES tiles, where some loop makes at least
+ * SPLIT_FEWEST_STEPS steps. It cuts each tile's loops into as many parts as give SPLIT_BLOCKS
+ * blocks work, as long as that leaves a part STEPS_PER_PART steps. */
+#define SPLIT_MOST_TILES 512
+#define SPLIT_FEWEST_STEPS 32
+#define SPLIT_BLOCKS 1024
+#define STEPS_PER_PART 4
 
 /* A bit for each axis of a stage. */
 typedef uint64_t AxisSet;
@@ -98,12 +111,24 @@ typedef struct MemoryAccess {
 typedef struct {
     Value extent;
     int64_t tile;
-    bool is_whole; /* one tile covers it */
-    int parent;    /* the loop around its own */
+    int64_t limit;  /* the tiling is only for run-time extents up to this; 0 for any */
+    int64_t widest; /* the most that the tile may grow to; 0 for any */
+    bool is_whole;  /* one tile covers it */
+    int parent;     /* the loop around its own */
     NodeList body;
     Value step; /* while emitting: which tile */
 } Axis;
 
+typedef struct {
+    Axis *axes;
+    AxisSet parallel;
+    AxisSet split;   /* the axes whose loops several blocks share, through the workspace */
+    Value condition; /* what must hold besides the axes' limits */
+} Tiling;
+
+typedef LIST(Tiling) TilingList;
+
+/* `axes`, `parallel` and the loops are those of the tiling that was applied last. */
 typedef struct Stage {
     unsigned rank;
     unsigned axis_count;
@@ -112,8 +137,11 @@ typedef struct Stage {
     int64_t whole_elements;
     NodeList nodes; /* each after its inputs */
     NodeList stores;
-    NodeList body; /* the nodes in no loop of an axis */
-    int innermost; /* the loop that holds the stores */
+    NodeList body;      /* the nodes in no loop of an axis */
+    int innermost;      /* the loop that holds the stores */
+    AxisSet contiguous; /* some access has stride 1 along these */
+    TilingList tilings;
+    Value may_split; /* false when blocks that shared a loop could see each other's stores */
 } Stage;
 
 typedef struct {
@@ -133,6 +161,8 @@ typedef struct {
     LIST(MemoryAccess *) accesses;
     uint64_t node_count;
     Value is_parallel; /* false when a dependence could cross blocks, so that one does all */
+    Value may_retile;  /* false when a dependence stays in one block only with the plain tilings */
+    Value workspace;   /* the parameter, once a stage needs it */
     Value token;       /* while emitting: after every ordered access so far */
 
     TableEntry *entries;
@@ -150,6 +180,24 @@ static inline bool axis_has_full_tiles(const Axis *axis) {
     if (!value_is_constant(axis->extent))
         return axis->tile == 1;
     return constant_signed(axis->extent) > 0 && constant_signed(axis->extent) % axis->tile == 0;
+}
+
+/* The axes of the tile that a fold reduces. */
+static inline AxisSet fold_axes(const Node *fold) {
+    return fold->position->axes | axis_bit(fold->folded_axis);
+}
+
+static inline AxisSet stored_axes(const Stage *stage) {
+    return axis_bit(stage->rank) - 1;
+}
+
+/* The stored axes that each block loops over. */
+static inline AxisSet serial_axes(const Stage *stage) {
+    AxisSet serial = 0;
+    FOR_EACH_AXIS(axis, stored_axes(stage) & ~stage->parallel) {
+        serial |= stage->axes[axis].is_whole ? 0 : axis_bit(axis);
+    }
+    return serial;
 }
 
 static inline bool access_is_store(const MemoryAccess *access) {
@@ -188,8 +236,30 @@ bool windows_may_meet(const Lowering *lowering, const Window *left, const Window
 Value windows_are_disjoint(Builder *builder, const Window *left, const Window *right);
 Value windows_are_equal(Builder *builder, const Window *left, const Window *right);
 
-/* schedule.c: tile sizes, and the loop of each node. */
+/* schedule.c */
+typedef LIST(AxisSet) AxisSets;
+/* The axes that occur together in some tile. */
+AxisSets stage_tile_shapes(Lowering *lowering, const Stage *stage);
+/* Sizes the tiles of the axes that are not whole. Narrow tilings get smaller tiles. */
+void stage_choose_tiles(Lowering *lowering, Stage *stage);
+/* Gives the stage its plain tiling, which is right for any extents. */
 void expr_schedule(Lowering *lowering, Stage *stage);
+/* The stage's present tiling, as a copy with no condition. */
+Tiling tiling_save(Lowering *lowering, const Stage *stage);
+/* Makes the tiling the present one, and puts each node in its loop. */
+void tiling_apply(Lowering *lowering, Stage *stage, const Tiling *tiling);
+
+/* flatten.c: joins stored axes that every access walks as one. True if there were any. */
+bool stage_flatten(Lowering *lowering, Stage *stage);
+
+/* tilings.c */
+AxisSet tiling_limited_axes(const Stage *stage, const Tiling *tiling);
+/* Whether any extents within the limits of `narrower` are within those of `tiling`. */
+bool tiling_covers(const Stage *stage, const Tiling *tiling, const Tiling *narrower);
+/* Lists the tilings that suit some extents better than the plain one, and then that one. */
+void expr_list_tilings(Lowering *lowering, Stage *stage);
+/* After the hazards are known: adds the split tilings, and drops those that cannot be taken. */
+void expr_settle_tilings(Lowering *lowering, Stage *stage);
 
 /* hazards.c */
 void expr_check_hazards(Lowering *lowering);
@@ -202,6 +272,11 @@ Piece piece_combine(const Lowering *lowering, const Stage *stage, Opcode code, P
                     Piece right);
 /* The elements from the start of the present tile to the end of the axis. */
 Value axis_remaining(Builder *builder, const Axis *axis);
+Value axis_tile_count(Builder *builder, const Axis *axis);
+/* The product of these axes' tile counts. */
+Value stage_tile_count(Builder *builder, const Stage *stage, AxisSet axes);
+/* 0, 1, 2 and so on along one axis of the tile, as i32. */
+Piece piece_of_places(const Lowering *lowering, const Stage *stage, AxisSet axis);
 /* As i64, in the present tile. */
 Piece piece_of_index(const Lowering *lowering, const Stage *stage, const Index *index);
 /* Where the present tile is within the extents of these axes. */
@@ -211,7 +286,14 @@ Piece piece_inside(const Lowering *lowering, const Stage *stage, AxisSet axes);
 /* Emits the reads or the writes among these nodes. Loads wait only for the token `after`. */
 void expr_emit_accesses(Lowering *lowering, const Stage *stage, const NodeList *nodes, Value after);
 
-/* emit.c */
+/* split.c */
+/* The loops of the present tiling that blocks could share: that of each fold which is in no other
+ * loop, and the stores' outermost. None if there is no such fold, or one cannot be shared. */
+AxisSet stage_split_axes(const Stage *stage);
+/* The present tiling with those loops shared, where that pays and `condition` holds. */
+Tiling tiling_split(Lowering *lowering, const Stage *stage, Value condition);
+
+/* dispatch.c */
 void expr_emit_stage(Lowering *lowering, Stage *stage);
 
 /* grid.c: an expression for a number of blocks that keeps every stage busy. */

@@ -10,26 +10,21 @@
 #define HEAVY_WARPS 4
 /* A fold this short may be repeated by every block that needs it. */
 #define SHORT_FOLD 4096
-
-typedef LIST(AxisSet) AxisSets;
-
-static AxisSet stored_axes(const Stage *stage) {
-    return axis_bit(stage->rank) - 1;
-}
+/* A fold this short leaves most of a tile to the other axes. */
+#define TINY_FOLD 8
 
 static int64_t static_extent(const Axis *axis) {
     return value_is_constant(axis->extent) ? constant_signed(axis->extent) : INT64_MAX;
 }
 
-/* The axes that occur together in some tile. */
-static AxisSets find_tile_shapes(Lowering *lowering, const Stage *stage) {
+AxisSets stage_tile_shapes(Lowering *lowering, const Stage *stage) {
     AxisSets shapes = {0};
     SCRATCH_PUSH(lowering->job, shapes, stored_axes(stage));
     for (uint32_t index = 0; index < stage->nodes.count; index++) {
         const Node *node = stage->nodes.items[index];
         if (node->op->code != OP_FOLD)
             continue;
-        AxisSet axes = node->position->axes | axis_bit(node->folded_axis);
+        AxisSet axes = fold_axes(node);
         uint32_t known = 0;
         while (known < shapes.count && shapes.items[known] != axes)
             known++;
@@ -60,9 +55,17 @@ static void note_traffic(Traffic *traffic, const NodeList *nodes) {
     }
 }
 
+static bool has_long_fold(const Stage *stage, AxisSet shape) {
+    FOR_EACH_AXIS(axis, shape & ~stored_axes(stage)) {
+        if (!stage->axes[axis].widest && static_extent(&stage->axes[axis]) > TINY_FOLD)
+            return true;
+    }
+    return false;
+}
+
 static bool try_doubling(Stage *stage, const AxisSets *shapes, unsigned number, int64_t budget) {
     Axis *axis = &stage->axes[number];
-    if (axis->tile >= static_extent(axis))
+    if (axis->tile >= static_extent(axis) || axis->tile == axis->widest)
         return false;
     for (uint32_t index = 0; index < shapes->count; index++) {
         AxisSet shape = shapes->items[index];
@@ -72,8 +75,8 @@ static bool try_doubling(Stage *stage, const AxisSets *shapes, unsigned number, 
         FOR_EACH_AXIS(other, shape) {
             elements *= stage->axes[other].tile;
         }
-        /* A narrower tile across a fold leaves more blocks to share the work. */
-        bool crosses_fold = number < stage->rank && shape > stored_axes(stage);
+        /* A narrower tile across a long fold leaves more blocks to share the work. */
+        bool crosses_fold = number < stage->rank && has_long_fold(stage, shape);
         if (elements > budget || (crosses_fold && axis->tile >= 64))
             return false;
     }
@@ -81,15 +84,25 @@ static bool try_doubling(Stage *stage, const AxisSets *shapes, unsigned number, 
     return true;
 }
 
+static bool is_narrow(const Stage *stage) {
+    for (unsigned number = 0; number < stage->axis_count; number++) {
+        if (stage->axes[number].widest)
+            return true;
+    }
+    return false;
+}
+
 /* Contiguous axes grow first and in turn, so that a transpose gets a square tile. */
-static void choose_tiles(Lowering *lowering, Stage *stage) {
-    AxisSets shapes = find_tile_shapes(lowering, stage);
+void stage_choose_tiles(Lowering *lowering, Stage *stage) {
+    AxisSets shapes = stage_tile_shapes(lowering, stage);
     Traffic traffic = {0, NARROW_TILE_ELEMENTS};
     note_traffic(&traffic, &stage->nodes);
     /* After a fold, far less is stored than was loaded. */
     if (stage->axis_count == stage->rank)
         note_traffic(&traffic, &stage->stores);
-    int64_t budget = traffic.budget;
+    stage->contiguous = traffic.contiguous;
+    /* Half a tile halves the code that a narrow tiling adds, and gives more blocks work. */
+    int64_t budget = is_narrow(stage) ? traffic.budget / 2 : traffic.budget;
     if (stage->nodes.count > HEAVY_NODES) {
         Signature *signature = &lowering->builder->function->signature;
         signature->hints =
@@ -108,15 +121,13 @@ static void choose_tiles(Lowering *lowering, Stage *stage) {
                          try_doubling(stage, &shapes, number, budget);
     }
     for (unsigned number = stage->axis_count; number-- > 0;) {
-        Axis *axis = &stage->axes[number];
         while (try_doubling(stage, &shapes, number, budget))
             continue;
-        axis->is_whole = axis->tile >= static_extent(axis);
     }
 }
 
 /* Blocks that split an axis would each repeat a fold that does not depend on it. */
-static AxisSet find_serial_axes(const Stage *stage) {
+static AxisSet find_unshareable_axes(const Stage *stage) {
     AxisSet serial = 0;
     for (uint32_t index = 0; index < stage->nodes.count; index++) {
         const Node *node = stage->nodes.items[index];
@@ -142,13 +153,10 @@ static int innermost_loop(const Stage *stage, AxisSet axes) {
     return innermost;
 }
 
-void expr_schedule(Lowering *lowering, Stage *stage) {
-    choose_tiles(lowering, stage);
-    AxisSet serial = find_serial_axes(stage);
-    for (unsigned axis = 0; axis < stage->rank; axis++) {
-        if (!stage->axes[axis].is_whole && !(serial & axis_bit(axis)) && lowering->has_own_grid)
-            stage->parallel |= axis_bit(axis);
-    }
+static void place_nodes(Lowering *lowering, Stage *stage) {
+    stage->body = (NodeList){0};
+    for (unsigned axis = 0; axis < stage->axis_count; axis++)
+        stage->axes[axis].body = (NodeList){0};
     stage->innermost = innermost_loop(stage, stored_axes(stage));
     for (uint32_t index = 0; index < stage->stores.count; index++)
         stage->stores.items[index]->loop = stage->innermost;
@@ -162,4 +170,27 @@ void expr_schedule(Lowering *lowering, Stage *stage) {
         NodeList *body = node->loop == NO_LOOP ? &stage->body : &stage->axes[node->loop].body;
         SCRATCH_PUSH(lowering->job, *body, node);
     }
+}
+
+void expr_schedule(Lowering *lowering, Stage *stage) {
+    stage_choose_tiles(lowering, stage);
+    for (unsigned number = 0; number < stage->axis_count; number++) {
+        Axis *axis = &stage->axes[number];
+        axis->is_whole = axis->tile >= static_extent(axis);
+    }
+    if (lowering->has_own_grid)
+        stage->parallel = serial_axes(stage) & ~find_unshareable_axes(stage);
+    place_nodes(lowering, stage);
+}
+
+Tiling tiling_save(Lowering *lowering, const Stage *stage) {
+    Axis *axes = job_copy(lowering->job, stage->axes, stage->axis_count, sizeof(Axis));
+    return (Tiling){axes, stage->parallel, .condition = build_bool(lowering->builder, true)};
+}
+
+void tiling_apply(Lowering *lowering, Stage *stage, const Tiling *tiling) {
+    for (unsigned axis = 0; axis < stage->axis_count; axis++)
+        stage->axes[axis] = tiling->axes[axis];
+    stage->parallel = tiling->parallel;
+    place_nodes(lowering, stage);
 }

@@ -92,6 +92,24 @@ Value *builder_add_parameters(Builder *builder, const Type *types, uint32_t coun
     return builder->function->body.arguments;
 }
 
+Value builder_append_parameter(Builder *builder, const Parameter *parameter) {
+    Function *function = builder->function;
+    Region *body = &function->body;
+    uint32_t count = body->argument_count++;
+    Parameter *parameters = JOB_ARRAY(builder->job, Parameter, count + 1);
+    Value *arguments = allocate_code(builder, count + 1, sizeof(Value));
+    for (uint32_t index = 0; index < count; index++) {
+        parameters[index] = function->signature.parameters[index];
+        arguments[index] = body->arguments[index];
+    }
+    Op request = {.code = OP_ARGUMENT, .type = parameter->type, .immediate = count};
+    parameters[count] = *parameter;
+    arguments[count] = create_op(builder, &request, body);
+    function->signature.parameters = parameters;
+    body->arguments = arguments;
+    return arguments[count];
+}
+
 static bool region_is_terminated(const Region *region) {
     return region->last && op_has(region->last, TRAIT_TERMINATOR);
 }

@@ -52,6 +52,8 @@ void builder_move_to(Builder *builder, Function *function);
 
 /* Gives the body one argument for each type. */
 Value *builder_add_parameters(Builder *builder, const Type *types, uint32_t count);
+/* Gives the function one more parameter, after the others. */
+Value builder_append_parameter(Builder *builder, const Parameter *parameter);
 
 /* The general way to build an op without regions. The request is filled in on the stack: code,
  * type, operands and attributes. For TRAIT_RESULTS, `type` is that of all `result_count` results.

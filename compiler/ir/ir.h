@@ -83,7 +83,8 @@ typedef struct {
     Type type;                /* as declared, unsigned types included */
     uint32_t alignment_bytes; /* of a pointer or buffer; 0 when undeclared */
     bool no_alias;
-    bool is_length; /* made by lowering: the length of the buffer before it */
+    bool is_length;           /* made by lowering: the length of the buffer before it */
+    uint64_t workspace_bytes; /* made by lowering: memory that the launcher supplies */
 } Parameter;
 
 /* Tile-level tuning for one target, or for any where `sm` is 0. A field of 0 is not given. */

@@ -123,6 +123,8 @@ static const char *parameter_type(Type declared) {
 static const char *parameter_role(const Parameter *parameter) {
     if (parameter->is_length)
         return "length";
+    if (parameter->workspace_bytes)
+        return "workspace";
     if (parameter->type->kind == KIND_BUFFER)
         return "buffer";
     return type_is_pointer(parameter->type) ? "pointer" : "scalar";
@@ -135,7 +137,8 @@ static void describe_parameters(Job *job, const Function *kernel, KernelInfo *in
         const Parameter *parameter = &kernel->signature.parameters[i];
         const char *name = parameter->name ? parameter->name : job_format(job, "argument%u", i);
         info->parameters[i] =
-            (KernelParameter){name, parameter_type(parameter->type), parameter_role(parameter)};
+            (KernelParameter){name, parameter_type(parameter->type), parameter_role(parameter),
+                              parameter->workspace_bytes};
     }
 }
 

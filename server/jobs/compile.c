@@ -4,6 +4,7 @@
 #include "compiler/compiler.h"
 #include "server/jobs/ptx_outline.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #define DEFAULT_TARGET "sm_80"
@@ -22,12 +23,13 @@ typedef struct {
     bool has_grid;
     bool line_info;
     bool dynamic_shared;
+    bool workspace;
     bool precise_math;
     bool emits_cubin;
     bool assembles;
     bool remarks;
     bool dump_passes;
-    uint8_t unused[3];
+    uint8_t unused[2];
 } Choices;
 
 typedef struct {
@@ -102,6 +104,7 @@ static const char *read_choices(const msgpack_object *params, Choices *choices) 
         .driver_release = (uint32_t)driver_release,
         .line_info = field_bool(params, "line_info", false),
         .dynamic_shared = field_bool(params, "dynamic_shared", false),
+        .workspace = field_bool(params, "workspace", false),
         .precise_math = field_bool(params, "precise_math", false),
         .emits_cubin = span_is(emit, "cubin"),
         .remarks = field_bool(params, "remarks", false),
@@ -199,6 +202,7 @@ static bool read_ir(Job *job, Compile *compile) {
         .disabled_features = choices->disabled,
         .line_info = choices->line_info,
         .dynamic_shared = choices->dynamic_shared,
+        .workspace = choices->workspace,
         .precise_math = choices->precise_math,
         .dump_passes = choices->dump_passes,
         .remarks = choices->remarks,
@@ -278,11 +282,11 @@ static void describe_options(Compile *compile) {
     if (choices->has_grid)
         snprintf(grid, sizeof grid, " --grid %u,%u,%u", choices->grid[0], choices->grid[1],
                  choices->grid[2]);
-    snprintf(compile->options, sizeof compile->options, "-O%u%s%s%s%s%s", choices->opt_level,
-             choices->line_info ? " --lineinfo" : "",
-             choices->dynamic_shared ? " --dynamic-shared" : "",
-             choices->precise_math ? " --precise-math" : "",
-             choices->assembles && !choices->emits_cubin ? " --validate" : "", grid);
+    snprintf(
+        compile->options, sizeof compile->options, "-O%u%s%s%s%s%s%s", choices->opt_level,
+        choices->line_info ? " --lineinfo" : "", choices->dynamic_shared ? " --dynamic-shared" : "",
+        choices->workspace ? " --workspace" : "", choices->precise_math ? " --precise-math" : "",
+        choices->assembles && !choices->emits_cubin ? " --validate" : "", grid);
     const char *separator = " --disable ";
     for (Technique technique = 0; technique < TECHNIQUE_COUNT; technique++) {
         if (!(choices->disabled & 1u << technique))
@@ -339,6 +343,11 @@ static void put_parameters(Writer *result, const KernelInfo *kernel) {
         put_text(result, "name", kernel->parameters[i].name);
         put_text(result, "type", kernel->parameters[i].type);
         put_text(result, "role", kernel->parameters[i].role);
+        if (kernel->parameters[i].workspace_bytes) {
+            char bytes[24];
+            snprintf(bytes, sizeof bytes, "%" PRIu64, kernel->parameters[i].workspace_bytes);
+            put_text(result, "bytes", bytes);
+        }
         put_end(result);
     }
     put_end(result);
@@ -506,6 +515,7 @@ const Parameter compile_parameters[] = {
     {"opt_level", PARAMETER_UINT},
     {"line_info", PARAMETER_BOOL},
     {"dynamic_shared", PARAMETER_BOOL},
+    {"workspace", PARAMETER_BOOL},
     {"precise_math", PARAMETER_BOOL},
     {"grid", PARAMETER_ARRAY},
     {"disable", PARAMETER_ARRAY},

@@ -73,6 +73,24 @@ Test(libkiln, a_result_describes_its_kernels_and_outlives_the_client) {
     kiln_result_free(result);
 }
 
+Test(libkiln, a_workspace_is_described_when_asked_for) {
+    static const char text[] = "kiln 1\nexpr kernel sum(%a: ptr<f32>, %b: ptr<f32>, %n: i32) {\n"
+                               "%all = tensor %a, %n, 1; %x = read %all; %y = fold %x combine=add\n"
+                               "%cell = tensor %b; write %cell, %y\n}\n";
+    client = kiln_open(NULL);
+    KilnRequest request = {.source = text, .source_size = sizeof text - 1};
+    KilnResult *plain = kiln_compile(client, &request);
+    request.workspace = true;
+    KilnResult *shared = kiln_compile(client, &request);
+    cr_assert(plain->kernel_count == 1 && shared->kernel_count == 1);
+    cr_expect_null(plain->kernels->workspace_bytes);
+    cr_assert_eq(shared->kernels->parameter_count, 4);
+    cr_expect_str_eq(shared->kernels->parameters[3].role, "workspace");
+    cr_expect_gt(strtoull(shared->kernels->workspace_bytes, NULL, 10), 0);
+    kiln_result_free(plain);
+    kiln_result_free(shared);
+}
+
 Test(libkiln, a_client_outlasts_its_server) {
     client = kiln_open(NULL);
     expect_cached("miss");

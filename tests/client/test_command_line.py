@@ -69,7 +69,7 @@ def test_each_option_reaches_the_server(run, server):
         return records(run("kiln", "compile", source, "--json", *flags, server=server))[0]
 
     variants = [[], ["-O0"], ["--lineinfo"], ["--grid=4,2"], ["--dynamic-shared"], ["--arch=sm_89"]]
-    variants.append(["--precise-math"])
+    variants += [["--precise-math"], ["--workspace"]]
     assert len({compile_with(*flags)["key"] for flags in variants}) == len(variants)
     assert compile_with("--no-cache")["cached"] == "miss"
     assert compile_with("--remarks")["report"]

@@ -10,7 +10,7 @@ import msgpack
 import numpy as np
 import pytest
 from kiln.builder import Module, literal
-from support import BIN, SUITE, sample_ptx
+from support import BIN, ROOT, SUITE, sample_ptx
 
 
 @pytest.fixture(autouse=True)
@@ -39,10 +39,17 @@ def test_it_starts_the_server_and_outlasts_it(run, ptxas):
     assert (kernel.name, kernel.params[0].role, len(kernel.block)) == ("vadd", "pointer", 3)
 
 
+def test_a_workspace_comes_with_its_size(client):
+    (kernel,) = client.compile(ROOT / "examples" / "softmax.kir", workspace=True).kernels
+    assert [each.bytes for each in kernel.params[:-1]] == [None] * 4
+    assert kernel.params[-1].role == "workspace"
+    assert int(kernel.params[-1].bytes) > 0
+
+
 def test_every_field_of_a_request_is_one_the_server_knows(client, ptxas):
     options = dict(arch="sm_80", emit="ptx", name="k", opt_level=1, line_info=True, cache=False)
     options |= dict(validate=True, assembler="auto", driver_version=99000, dynamic_shared=True)
-    options |= dict(disable=["wgmma"])
+    options |= dict(disable=["wgmma"], workspace=True)
     options |= dict(
         grid=(2,), remarks=True, dump_passes=True, deadline_ms=60_000, precise_math=True
     )

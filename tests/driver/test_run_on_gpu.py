@@ -33,6 +33,13 @@ thread kernel together(%data: buffer<f32>) block=[2] {
     %j = xor %i, 2
     store %data, %j, %x
 }
+expr kernel long_sum(%data: ptr<f32>, %sum: ptr<f32>, %n: i32) {
+    %all = tensor %data, %n, 1
+    %cell = tensor %sum
+    %x = read %all
+    %y = fold %x combine=add
+    write %cell, %y
+}
 """
 
 
@@ -77,6 +84,13 @@ def test_it_takes_the_chips_own_target_less_what_is_switched_off(on_gpu, tmp_pat
         assert np.load(tmp_path / "out" / "n.npy").tolist() == [6] * 4
     refused = on_gpu("total --grid 1 -- n.npy", status=2, env={"KILN_DISABLE": "redox"})
     assert "'redox', but the techniques are mma," in refused.stderr
+
+
+def test_a_workspace_is_supplied_when_asked_for(on_gpu, tmp_path):
+    np.save(tmp_path / "ones.npy", np.ones(40_000, np.float32))
+    on_gpu("long_sum --workspace --grid 10 -- ones.npy a.npy 40000", trace=tmp_path / "trace")
+    assert "cuMemsetD8" in (tmp_path / "trace").read_text()
+    assert np.load(tmp_path / "out" / "a.npy").tolist() == [40_000, 1, 2, 3]
 
 
 def test_a_failing_kernel_is_at_fault_and_leaves_no_results(on_gpu, tmp_path):

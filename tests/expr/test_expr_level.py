@@ -4,32 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from support import ROOT, RpcError
+from expr_kernels import SOFTMAX, check, kernel, numbers, zeros
+from support import RpcError
 from support.running import KernelError
-
-SOFTMAX = (ROOT / "examples" / "softmax.kir").read_text()
-
-
-def kernel(parameters, body):
-    return f"kiln 1\nexpr kernel k({parameters}) {{\n{body}\n}}\n"
-
-
-def numbers(*shape, dtype=np.int32):
-    return np.random.default_rng(shape).integers(-9, 10, shape).astype(dtype)
-
-
-def zeros(*shape, dtype=np.int32):
-    return np.zeros(shape, dtype)
-
-
-def check(engines, source, arguments, expected, grid=None, rtol=0):
-    """Where Kiln chooses the grid, any other must do as well."""
-    runs = [engines.interpret(source, arguments, grid or 1)]
-    runs.append(engines.simulate(source, arguments, grid or "3,2", opt_level=0))
-    runs.append(engines.simulate(source, arguments, grid))
-    for results in runs:
-        for name, values in expected.items():
-            np.testing.assert_allclose(results[name], values, rtol=rtol)
 
 
 def grid_of(engines):

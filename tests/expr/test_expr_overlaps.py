@@ -8,13 +8,15 @@ from numpy.lib.stride_tricks import as_strided
 from support import RpcError
 from support.running import KernelError
 
+SHAPES = [(3, 5), (2, 1100), (40, 40), (70, 20), (1, 2100), (300, 3), (40, 100), (2100, 9)]
+
 
 class Program:
     """Writes a kernel, and does each of its steps on `memory`."""
 
     def __init__(self, seed):
         self.random = choices = random.Random(seed)
-        self.m, self.n = choices.choice([(3, 5), (2, 1100), (40, 40), (70, 20), (1, 2100)])
+        self.m, self.n = choices.choice(SHAPES)
         self.extents = choices.choice([{}, {self.m: "%m", self.n: "%n"}, {self.n: "%n"}])
         self.region = 4 * self.m * self.n
         a, b = np.random.default_rng(seed).integers(-99, 99, (2, 3 * self.region), np.int32)
@@ -83,7 +85,9 @@ def test_right_or_refused(engines, seeds):
     for seed in seeds:
         program = Program(seed)
         try:
-            results = engines.simulate(program.source, program.arguments, [None, 2][seed % 2])
+            results = engines.simulate(
+                program.source, program.arguments, [None, 2][seed % 2], workspace=seed % 4 > 1
+            )
         except (RpcError, KernelError) as refusal:
             assert "this store overlaps" in str(refusal), f"seed {seed}:\n{program.source}"
             refused += 1

@@ -68,6 +68,7 @@ static void read_request(Job *job, Request *request) {
     options->arch = read_blob(job).data;
     options->opt_level = (uint8_t)read_number();
     options->dynamic_shared = read_number();
+    options->workspace = read_number();
     options->has_fixed_grid = read_number();
     for (unsigned axis = 0; axis < 3; axis++)
         options->fixed_grid[axis] = (uint32_t)read_number();
@@ -157,6 +158,18 @@ static void lay_out_parameters(const Request *request, const Signature *signatur
     }
 }
 
+static void pass_workspace(Job *job, SimDevice *device, const KernelInfo *info,
+                           const SimKernel *kernel, char *block) {
+    for (uint32_t index = 0; index < info->parameter_count; index++) {
+        size_t size = info->parameters[index].workspace_bytes;
+        if (!size)
+            continue;
+        uint64_t address =
+            sim_device_map(device, job_allocate(job, size, 1), size, "the workspace");
+        memcpy(block + kernel->parameters[index].offset_bytes, &address, sizeof address);
+    }
+}
+
 static void simulate(Job *job, const Request *request, const Signature *signature,
                      const CompileOutput *output) {
     uint64_t *addresses = JOB_ARRAY(job, uint64_t, request->array_count);
@@ -175,6 +188,7 @@ static void simulate(Job *job, const Request *request, const Signature *signatur
         memcpy(launch.grid, request->options.fixed_grid, sizeof launch.grid);
         memcpy(launch.block, output->kernels->block, sizeof launch.block);
         lay_out_parameters(request, signature, launch.kernel, addresses, block);
+        pass_workspace(job, device, output->kernels, launch.kernel, block);
         sim_launch(&launch, &error);
         sim_module_unload(module);
     }

@@ -44,7 +44,7 @@ def blob(data):
 def encode(text, test, arrays):
     (run,) = test.runs
     grid = [*np.atleast_1d(run.grid), 1, 1][:3]
-    flags = test.options.get("dynamic_shared", False), "grid" in test.options
+    flags = [bool(test.options.get(name)) for name in ("dynamic_shared", "workspace", "grid")]
     parts = [blob(test.targets[0].encode()), numbers(test.levels[0], *flags, *grid)]
     parts += [blob(text.encode()), numbers(len(arrays))]
     parts += [blob(array.tobytes()) for array in arrays.values()]

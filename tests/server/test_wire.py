@@ -55,6 +55,7 @@ def test_every_option_is_in_the_key(rpc):
         {"opt_level": 1},
         {"line_info": True},
         {"dynamic_shared": True},
+        {"workspace": True},
         {"precise_math": True},
         {"grid": [4]},
         {"grid": [4, 2]},

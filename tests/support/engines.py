@@ -1,5 +1,6 @@
 """Runs one kernel on arguments given by name, on the interpreter or compiled on ptxsim."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -44,3 +45,11 @@ class Engines:
         grid = grid or evaluate_grid(kernel["grid"][0], arguments)
         outcome = running.simulate(self.reply, list(arguments.values()), grid)
         return arrays_by_name(arguments, outcome)
+
+    def count_instructions(self, source: str, arguments: dict[str, Any], **options: Any) -> int:
+        """How many warp instructions a launch runs, on the grid that the reply gives."""
+        self.compile(source, **options)
+        grid = evaluate_grid(self.reply["kernels"][0]["grid"][0], arguments)
+        given = list(arguments.values())
+        outcome = running.simulate(self.reply, given, grid, flags=["--counts", "-"])
+        return int(json.loads(outcome.printed)["instructions"])

@@ -104,13 +104,15 @@ def compile_kernel(rpc, source, arch="sm_80", **options):
 
 
 def ptx_arguments(parameters, arguments):
-    """Adds each buffer's length, and returns where each given argument went."""
+    """Adds each buffer's length and a fresh workspace, and returns where each argument went."""
     words, places = [], []
     for parameter in parameters:
         if parameter["role"] == "length":
             array = array_of(words[-1])
             skipped = words[-1].bytes if isinstance(words[-1], Offset) else 0
             words.append((array.nbytes - skipped) // array.itemsize)
+        elif parameter["role"] == "workspace":
+            words.append(np.zeros(int(parameter["bytes"]), np.uint8))
         else:
             places.append(len(words))
             words.append(arguments[len(places) - 1])

@@ -75,6 +75,7 @@ class Request:
     toolchain: str | None = None
     driver_version: int | None = None
     dynamic_shared: bool | None = None
+    workspace: bool | None = None
     precise_math: bool | None = None
     grid: Sequence[int] | None = None
     disable: Sequence[str] | None = None
@@ -104,7 +105,8 @@ def _read(path: Path) -> bytes:
 class Parameter:
     name: str
     type: str
-    role: Literal["scalar", "pointer", "buffer", "length"]
+    role: Literal["scalar", "pointer", "buffer", "length", "workspace"]
+    bytes: str | None = None  # a workspace's size, written like a grid
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,10 @@ from generator.control import listed
 from generator.tile_memory import MemoryWriter
 from generator.writer import ELEMENTS, FLOATS
 
-EXTENTS = [1, 2, 3, 4, 5, 6, 8, 12, 16, 17, 32, 48, 100, 257, 1030, 2500]
+EXTENTS = [1, 2, 3, 4, 5, 6, 8, 12, 16, 17, 32, 33, 48, 64, 65, 100, 257, 513, 1030, 2500]
 MAX_ELEMENTS = 6000
+# With the axis whose fold is long enough to be shared among blocks.
+LONG_SHAPES = [((32_000,), 0), ((2, 33_001), 1), ((4100, 3), 0), ((2050, 9), 0), ((520, 70), 0)]
 
 
 class ExprWriter(MemoryWriter):
@@ -21,7 +23,13 @@ class ExprWriter(MemoryWriter):
         if self.chance(0.2):
             self.blocks = self.program.grid[0]
             self.block = self.handle("block_id")
-        self.new_array()
+        # Tensors that name the same sizes can be fused, flattened and tiled alike.
+        self.shared_sizes = {} if self.chance(0.5) else None
+        self.is_dense = self.shared_sizes is not None and self.chance(0.7)
+        if self.chance(0.1):
+            self.long_fold()
+        else:
+            self.new_array()
         self.steps(self.rng.randint(1, 10))
         return self.finish()
 
@@ -35,11 +43,30 @@ class ExprWriter(MemoryWriter):
         self.rng.shuffle(shape)
         self.offer(self.fresh(self.rng.choice(ELEMENTS), tuple(shape)))
 
+    def long_fold(self):
+        self.program.options["workspace"] = True
+        shape, axis = self.rng.choice(LONG_SHAPES)
+        self.fold_along(self.offer(self.fresh(self.rng.choice(ELEMENTS), shape)), axis)
+
     def any_array(self):
         return self.any_value(lambda value: value.shape)
 
     def size(self, number):
-        return self.number(number, self.index_type)
+        if self.shared_sizes is None or number == 1:
+            return self.number(number, self.index_type)
+        if number not in self.shared_sizes:
+            self.shared_sizes[number] = self.scalar(number, self.index_type)
+        return self.shared_sizes[number]
+
+    def measure(self, number, memory):
+        if self.shared_sizes is None or number == 1:
+            return super().measure(number, memory)
+        return self.size(number)
+
+    def strides_for(self, extents, grain):
+        if not self.is_dense:
+            return super().strides_for(extents, grain)
+        return [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
 
     def fresh(self, element, shape=()):
         if len(shape) == 1 and self.chance(0.15):
@@ -106,7 +133,10 @@ class ExprWriter(MemoryWriter):
 
     def fold(self):
         value = self.any_array()
-        axis, before, extent, after = self.around(value)
+        self.fold_along(value, self.rng.randrange(len(value.shape)))
+
+    def fold_along(self, value, axis):
+        before, extent, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
         if value.element == "bool":
             value = self.cast(value, "i32")
         combine = self.rng.choice(["add", "add", "min", "max", "mul"])
