@@ -10,17 +10,17 @@
 #define ROWS_AT_ONCE 128
 
 /* Every value is a bound parameter, and an unbound one is null. */
-#define FILTER_SQL                                                                          \
-    " (:toolchain IS NULL OR substr(toolchain, 1, length(:toolchain)) = lower(:toolchain))" \
-    " AND (:kernel IS NULL OR has_kernel(kernels, :kernel))"                                \
-    " AND (:target IS NULL OR target = :target)"                                            \
-    " AND (:space IS NULL OR space = :space)"                                               \
-    " AND (:input IS NULL OR input = :input)"                                               \
-    " AND (:min_size IS NULL OR size_bytes >= :min_size)"                                   \
-    " AND (:max_size IS NULL OR size_bytes <= :max_size)"                                   \
-    " AND (:min_age IS NULL OR (:now - created_us) / 1000000 >= :min_age)"                  \
-    " AND (:max_age IS NULL OR (:now - created_us) / 1000000 <= :max_age)"                  \
-    " AND (:min_idle IS NULL OR (:now - used_us) / 1000000 >= :min_idle)"                   \
+#define FILTER_SQL                                                                             \
+    " (:toolchain IS NULL OR substr(toolchain, 1, length(:toolchain)) = lower(:toolchain))"    \
+    " AND (:kernel IS NULL OR has_kernel(kernels, :kernel))"                                   \
+    " AND (:target IS NULL OR target = :target OR emit = 'cubin' AND target = :target || 'a')" \
+    " AND (:space IS NULL OR space = :space)"                                                  \
+    " AND (:input IS NULL OR input = :input)"                                                  \
+    " AND (:min_size IS NULL OR size_bytes >= :min_size)"                                      \
+    " AND (:max_size IS NULL OR size_bytes <= :max_size)"                                      \
+    " AND (:min_age IS NULL OR (:now - created_us) / 1000000 >= :min_age)"                     \
+    " AND (:max_age IS NULL OR (:now - created_us) / 1000000 <= :max_age)"                     \
+    " AND (:min_idle IS NULL OR (:now - used_us) / 1000000 >= :min_idle)"                      \
     " AND (:min_hits IS NULL OR hits >= :min_hits)"
 
 static const char *reason_for(Cache *cache, int result) {

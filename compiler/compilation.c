@@ -117,6 +117,7 @@ static const Function *next_kernel(const Function *function) {
 }
 
 static void lower_kernel(Job *job, Module *module, Function *kernel) {
+    job->kernel_name = kernel->signature.name;
     job->code_arena = ARENA_INPUT_CODE;
     run_pass(job, module, kernel, simplify_function, ARENA_SIMPLIFIED_CODE);
     /* The functions were read into one arena, and any kernel may inline any of them. */
@@ -147,6 +148,8 @@ static void lower_module(Job *job, Module *module, CompileOutput *output) {
     arena_empty(job, ARENA_MACHINE_CODE);
     output->log = job->log.data ? job->log.data : "";
     output->report = job->report.data ? job->report.data : "";
+    output->remarks = job->remarks.items;
+    output->remark_count = job->remarks.count;
 }
 
 bool compilation_lower(Compilation *compilation) {

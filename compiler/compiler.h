@@ -18,6 +18,7 @@
 #include <stdint.h>
 
 #include "compiler/target.h"
+#include "compiler/workarounds.h"
 
 /* Nesting is bounded, so a thread with this much stack can compile any input. */
 #define COMPILER_STACK_BYTES (16u << 20)
@@ -29,12 +30,13 @@ typedef struct {
     const char *arch;           /* "sm_80", "sm_90a"; may be null when only converting */
     uint8_t opt_level;          /* 0 to 3 */
     Features disabled_features; /* techniques to do without */
+    AssemblerPromise assembler; /* decides which of its faults the PTX must avoid */
     bool line_info;
     bool dynamic_shared; /* the launcher can give dynamic shared memory */
     bool workspace;      /* the launcher can give a workspace */
     bool precise_math;   /* f32 functions are computed in f64 and rounded once */
     bool dump_passes;    /* the report shows the IR after each pass */
-    bool remarks;        /* the report explains decisions, such as unvectorised accesses */
+    bool remarks;        /* explain decisions, such as unvectorised accesses */
     bool has_fixed_grid; /* the caller promises to launch with fixed_grid */
     uint32_t fixed_grid[3];
     size_t memory_limit_bytes;    /* 0: the default */
@@ -43,10 +45,11 @@ typedef struct {
 
 typedef enum {
     COMPILE_OK,
-    COMPILE_INVALID_INPUT,  /* malformed or ill-typed */
-    COMPILE_UNSUPPORTED,    /* valid, but not for this target or this release */
-    COMPILE_LIMIT,          /* past a stated limit */
-    COMPILE_INVALID_OPTION, /* an unknown target, a grid of 0 */
+    COMPILE_INVALID_INPUT,    /* malformed or ill-typed */
+    COMPILE_UNSUPPORTED,      /* valid, but not for this target or this release */
+    COMPILE_LIMIT,            /* past a stated limit */
+    COMPILE_OUT_OF_RESOURCES, /* the kernel needs more memory than the target has */
+    COMPILE_INVALID_OPTION,   /* an unknown target, a grid of 0 */
     COMPILE_CANCELLED,
     COMPILE_OUT_OF_MEMORY,
     COMPILE_INTERNAL, /* a fault of ours */
@@ -62,6 +65,19 @@ typedef struct {
 } CompileError;
 
 typedef struct {
+    const char *file; /* may be null */
+    uint32_t line;    /* from 1; 0 when unknown */
+    uint32_t column;
+} SourcePlace;
+
+typedef struct {
+    const char *name;   /* of the kind of remark, for programs */
+    const char *kernel; /* as written in the input */
+    const char *message;
+    SourcePlace place;
+} CompileRemark;
+
+typedef struct {
     const char *name;
     const char *type; /* as in PTX, without the dot: "u64", "f32" */
     /* "scalar", "pointer", "buffer", "length" (of the buffer before it) or "workspace" */
@@ -72,6 +88,7 @@ typedef struct {
 typedef struct {
     const char *name;        /* the PTX symbol */
     const char *source_name; /* as written in the input */
+    SourcePlace place;       /* known only with the option `remarks` */
     uint32_t block[3];
     uint32_t shared_bytes;         /* static and dynamic together */
     uint32_t dynamic_shared_bytes; /* the part that the launcher must ask for */
@@ -90,8 +107,11 @@ typedef struct {
     uint32_t kernel_count;
     /* Warnings. They name kernels and never files, so they are safe to cache and to share. */
     const char *log;
-    /* What dump_passes and remarks asked for. It names the caller's files: never cache it. */
+    /* What dump_passes asked for. It has the caller's own names: never cache it. */
     const char *report;
+    /* With the option `remarks`, which puts their files and lines in the canonical form. */
+    CompileRemark *remarks;
+    uint32_t remark_count;
 } CompileOutput;
 
 typedef struct {

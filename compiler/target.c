@@ -1,6 +1,7 @@
 /* The tables of targets and techniques. */
 #include "compiler/target.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define KIB 1024u
@@ -30,6 +31,9 @@ static const Target targets[] = {
     {"sm_103", 103, 0, 88, BLACKWELL, 227 * KIB, 2048, 32},
     {"sm_103f", 103, 'f', 88, BLACKWELL, 227 * KIB, 2048, 32},
     {"sm_103a", 103, 'a', 88, BLACKWELL_A, 227 * KIB, 2048, 32},
+    {"sm_107", 107, 0, 94, BLACKWELL, 227 * KIB, 1024, 16},
+    {"sm_107f", 107, 'f', 94, BLACKWELL, 227 * KIB, 1024, 16},
+    {"sm_107a", 107, 'a', 94, BLACKWELL_A, 227 * KIB, 1024, 16},
     {"sm_110", 110, 0, 90, BLACKWELL, 227 * KIB, 1536, 24},
     {"sm_110f", 110, 'f', 90, BLACKWELL, 227 * KIB, 1536, 24},
     {"sm_110a", 110, 'a', 90, BLACKWELL_A, 227 * KIB, 1536, 24},
@@ -55,6 +59,17 @@ const Target *target_at(unsigned index) {
     return index < TARGET_COUNT ? &targets[index] : NULL;
 }
 
+bool target_parse(const char *name, TargetName *parts) {
+    if (!name || strncmp(name, "sm_", 3) != 0)
+        return false;
+    size_t digit_count = strspn(name + 3, "0123456789");
+    const char *suffix = name + 3 + digit_count;
+    if (digit_count < 2 || digit_count > 3 || (*suffix && (!strchr("af", *suffix) || suffix[1])))
+        return false;
+    *parts = (TargetName){(unsigned)strtoul(name + 3, NULL, 10), *suffix};
+    return true;
+}
+
 const Target *target_find(const char *name) {
     for (unsigned index = 0; index < TARGET_COUNT; index++) {
         if (strcmp(targets[index].name, name) == 0)
@@ -71,6 +86,17 @@ const Target *target_of_chip(unsigned sm) {
             best = &targets[index];
     }
     return best;
+}
+
+static bool is_last_of_its_major(unsigned sm) {
+    return sm == 90 || sm == 110 || sm == 121;
+}
+
+const char *target_for_cubin(const char *name) {
+    const Target *target = target_find(name);
+    if (!target || target->suffix || !is_last_of_its_major(target->sm))
+        return name;
+    return target_of_chip(target->sm)->name;
 }
 
 Features target_features(const Target *target, Features disabled) {

@@ -56,6 +56,14 @@ typedef struct {
     uint16_t blocks_per_multiprocessor;
 } Target;
 
+/* The parts of any well-formed name, even that of a chip which only an assembler knows. */
+typedef struct {
+    unsigned sm;
+    char suffix;
+} TargetName;
+
+bool target_parse(const char *name, TargetName *parts);
+
 /* Null for an unknown name. */
 const Target *target_find(const char *name);
 /* Every target in order, and then null. */
@@ -63,6 +71,10 @@ const Target *target_at(unsigned index);
 
 /* The target that gets the most from a chip: sm_90a for 90, sm_80 for 80. Null if unknown. */
 const Target *target_of_chip(unsigned sm);
+
+/* The name of the target to build a cubin for. A plain cubin also runs on the later chips of its
+ * major version. Where there are none, it loses nothing by being `a`: sm_90 gives sm_90a. */
+const char *target_for_cubin(const char *name);
 
 /* What is left to the target once `disabled` is off, and with it whatever builds on that. */
 Features target_features(const Target *target, Features disabled);

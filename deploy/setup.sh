@@ -21,6 +21,8 @@ END
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 deps=${KILN_DEPS:-$root/.deps}
+# The assemblers are current, since older ones have known faults. nvcc and NVRTC are only peers.
+assembler_version=13.5.37
 cuda_version=13.0.88
 
 # Where a package has had several names, they are joined by "|", newest first.
@@ -95,23 +97,23 @@ install_wheels() {
     (cd "$environment/stamps" && touch -- "${missing[@]}")
 }
 
-# install_cuda LINK FILE WHEEL...: makes $deps/LINK a toolkit folder, unless it holds FILE.
-install_cuda() {
-    local link=$deps/$1 file=$2
-    shift 2
-    [[ -e $link/$file ]] && return
-    install_wheels python "$@" || return
-    ln -sfnr "$deps"/python/lib/python3*/site-packages/nvidia/cu13 "$link"
+# link_toolkit ENVIRONMENT LINK: makes $deps/LINK the toolkit folder of that environment's wheels.
+link_toolkit() {
+    ln -sfnr "$deps/$1"/lib/python3*/site-packages/nvidia/cu13 "$deps/$2"
 }
 
 install_toolkit() {
-    install_cuda cuda bin/ptxas "nvidia-cuda-nvcc==$cuda_version" "nvidia-nvvm==$cuda_version" \
-        "nvidia-cuda-crt==$cuda_version" "nvidia-cuda-runtime==13.0.*" "nvidia-cuda-cccl==13.0.*"
+    install_wheels python "nvidia-cuda-nvcc==$cuda_version" "nvidia-nvvm==$cuda_version" \
+        "nvidia-cuda-crt==$cuda_version" "nvidia-cuda-runtime==13.0.*" "nvidia-cuda-cccl==13.0.*" &&
+        link_toolkit python cuda
 }
 
+# Of nvcc's wheel only ptxas is wanted, which needs none of the wheels that nvcc does.
 install_assemblers() {
-    install_cuda nvptx lib/libnvptxcompiler_static.a "nvidia-nvptxcompiler==$cuda_version" || return
-    command -v ptxas >/dev/null || install_toolkit
+    PIP_NO_DEPS=1 install_wheels assemblers "nvidia-nvptxcompiler==$assembler_version" \
+        "nvidia-cuda-nvcc==$assembler_version" || return
+    link_toolkit assemblers nvptx &&
+        find "$deps/nvptx/bin/" -mindepth 1 ! -name ptxas -delete
 }
 
 # Prometheus is unpacked and not installed, which would start its server.

@@ -50,6 +50,7 @@ static inline bool span_is(Span span, const char *text) {
     X(INVALID_INPUT, "invalid_input", 1)         \
     X(UNSUPPORTED, "unsupported", 1)             \
     X(LIMIT, "limit", 1)                         \
+    X(OUT_OF_RESOURCES, "out_of_resources", 1)   \
     X(ASSEMBLY_FAILED, "assembly_failed", 1)     \
     X(NOT_FOUND, "not_found", 1)                 \
     X(BAD_REQUEST, "bad_request", 2)             \

@@ -11,7 +11,7 @@
 static const Option compile_options[] = {
     {"output", "OUT", "the output file, a folder for several outputs, or - for stdout", 'o'},
     {"no-cache", NULL, "neither read nor write the cache"},
-    {"remarks", NULL, "explain decisions, such as why an access was not vectorised"},
+    {"remarks", NULL, "say what makes a kernel slow, such as spills or narrow accesses"},
     {"dump-passes", NULL, "show the IR after each pass"},
     {"deadline", "TIME", "fail a job that takes longer than this, such as 30s"},
     {"fail-fast", NULL, "cancel the other jobs when one fails"},

@@ -14,6 +14,7 @@ const Option request_options[] = {
     {"validate", NULL, "assemble PTX output too, as a check"},
     {"assembler", "auto|driver|library|ptxas", "what makes cubins (default auto)"},
     {"driver-version", "X.Y", "the CUDA version of the driver that will load the cubin"},
+    {"assembler-version", "X.Y", "the oldest CUDA version that will assemble PTX output"},
     {"grid", "X[,Y[,Z]]", "promise to launch with exactly this grid"},
     {"dynamic-shared", NULL, "the launcher can give dynamic shared memory"},
     {"workspace", NULL, "the launcher can give a workspace, so long folds can use the whole GPU"},
@@ -42,7 +43,7 @@ static bool parse_grid(const char *text, uint32_t grid[3]) {
     return parse_numbers(text, ',', grid, 3) && grid[0] && grid[1] && grid[2];
 }
 
-static bool parse_driver_version(const char *text, uint32_t *version) {
+static bool parse_cuda_version(const char *text, uint32_t *version) {
     uint32_t parts[2];
     if (parse_numbers(text, '.', parts, 2) != 2 || !parts[0] || parts[0] > 99 || parts[1] > 99)
         return false;
@@ -72,6 +73,8 @@ int cli_request(const Invocation *call, KilnRequest *request) {
     const char *level = cli_option(call, "opt-level");
     const char *grid = cli_option(call, "grid");
     const char *driver = cli_option(call, "driver-version");
+    const char *assembler = cli_option(call, "assembler-version");
+    uint32_t assembler_version = 0;
     *request = (KilnRequest){
         .arch = cli_option(call, "arch"),
         .assembler = cli_option(call, "assembler"),
@@ -86,8 +89,11 @@ int cli_request(const Invocation *call, KilnRequest *request) {
     };
     if (grid && !parse_grid(grid, request->grid))
         return cli_usage(call, "--grid takes up to three positive numbers, such as 128,4");
-    if (driver && !parse_driver_version(driver, &request->driver_version))
+    if (driver && !parse_cuda_version(driver, &request->driver_version))
         return cli_usage(call, "--driver-version takes a CUDA version such as 12.8");
+    if (assembler && !parse_cuda_version(assembler, &assembler_version))
+        return cli_usage(call, "--assembler-version takes a CUDA version such as 13.4");
+    request->assembler_version = assembler_version;
     return read_disabled(call, request);
 }
 

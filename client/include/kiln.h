@@ -63,9 +63,10 @@ typedef struct {
     uint32_t grid[3];        /* a promise to launch with exactly this grid; trailing zeros mean 1 */
     uint32_t driver_version; /* of the driver that will load the cubin, such as 12080 */
     uint32_t deadline_ms;
-    void *context;       /* comes back in the result */
-    const char *disable; /* techniques to do without, such as "wgmma,stmatrix" */
-    bool workspace;      /* the launcher can give a workspace */
+    void *context;              /* comes back in the result */
+    const char *disable;        /* techniques to do without, such as "wgmma,stmatrix" */
+    bool workspace;             /* the launcher can give a workspace */
+    uint32_t assembler_version; /* of what will assemble PTX output, such as 13040; 0: any */
     uint64_t reserved[6];
 } KilnRequest;
 

@@ -51,6 +51,8 @@ void request_put(Writer *params, const KilnRequest *request) {
     }
     if (request->driver_version)
         put_uint(params, "driver_version", request->driver_version);
+    if (request->assembler_version)
+        put_uint(params, "assembler_version", request->assembler_version);
     if (request->deadline_ms)
         put_uint(params, "deadline_ms", request->deadline_ms);
 }

@@ -104,15 +104,14 @@ static void check_driver(Doctor *doctor) {
     uint32_t toolkit = doctor->assembler_version;
     if (!driver)
         find(doctor, "driver", LEVEL_OK, NULL, "none here; compiling does not need one");
-    else if (driver >= toolkit)
+    else if (driver / 1000 >= toolkit / 1000) /* it loads any cubin of its major version */
         find(doctor, "driver", LEVEL_OK, NULL, "CUDA %u.%u", driver / 1000, driver % 1000 / 10);
     else
-        find(doctor, "driver", driver / 1000 < toolkit / 1000 ? LEVEL_PROBLEM : LEVEL_WARNING,
+        find(doctor, "driver", LEVEL_PROBLEM,
              "upgrade the driver, or give the server an older ptxas and use --driver-version",
-             "the driver is for CUDA %u.%u, older than the assembler's %u.%u, so %s", driver / 1000,
-             driver % 1000 / 10, toolkit / 1000, toolkit % 1000 / 10,
-             driver / 1000 < toolkit / 1000 ? "it will not load the cubins"
-                                            : "it may refuse cubins that use newer features");
+             "the driver is for CUDA %u.%u, older than the assembler's %u.%u, so it will not load "
+             "the cubins",
+             driver / 1000, driver % 1000 / 10, toolkit / 1000, toolkit % 1000 / 10);
 }
 
 static void check_cache(Doctor *doctor) {

@@ -6,6 +6,8 @@
 #include "client/guard/disable.h"
 #include "client/guard/guard.h"
 #include "client/lib/request.h"
+#include "client/standin/remarks.h"
+#include "compiler/target.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -150,23 +152,11 @@ static int parse(Call *call, int argc) {
 
 /* ---- Remarks. ---- */
 
-static bool write_remarks(const Call *call, const msgpack_object *kernels) {
-    static const char *const figures[] = {"registers", "spill_store_bytes", "spill_load_bytes",
-                                          "shared_bytes"};
+static bool write_remarks(const Call *call, const msgpack_object *result) {
     if (!call->remarks || !call->yaml)
         return true;
     Writer text = {0};
-    bool is_list = kernels && kernels->type == MSGPACK_OBJECT_ARRAY;
-    for (uint32_t i = 0; is_list && i < kernels->via.array.size; i++) {
-        const msgpack_object *kernel = &kernels->via.array.ptr[i];
-        writer_printf(&text, "--- !Analysis\nPass: Kiln\nName: Resources\nFunction: \"");
-        text_escape(&text, field_bytes(kernel, "name"), ESCAPE_JSON);
-        writer_printf(&text, "\"\nArgs:\n");
-        for (size_t figure = 0; figure < sizeof figures / sizeof *figures; figure++)
-            writer_printf(&text, "  - %s: %" PRIu64 "\n", figures[figure],
-                          field_uint(kernel, figures[figure], 0));
-        writer_printf(&text, "...\n");
-    }
+    remarks_as_yaml(&text, result);
     bool written = file_write(call->remarks_file, (Span){text.data, text.size});
     if (!written)
         complain(0, "unable to write", call->remarks_file, strerror(errno));
@@ -223,9 +213,9 @@ static int deliver(const Call *call, const msgpack_object *result) {
     Span report = field_bytes(result, "report");
     if (!file_write(call->output, field_bytes(result, "output")))
         return complain(EXIT_OTHER, "unable to write", call->output, strerror(errno));
-    if (report.size)
+    if (report.size && !call->yaml)
         print_escaped(stderr, report, ESCAPE_CONTROL);
-    return write_remarks(call, field(result, "kernels")) ? EXIT_DONE : EXIT_OTHER;
+    return write_remarks(call, result) ? EXIT_DONE : EXIT_OTHER;
 }
 
 /* If NVIDIA's answered the probe for a version that Kiln cannot read, the front end would write
@@ -237,12 +227,18 @@ static bool should_pass_on(const Call *call, const Answer *answer) {
            call->source.size > MAX_PROBE_BYTES;
 }
 
+/* Front ends name the chip that will run the kernel, so the code may use all that it has. */
+static const char *exact_target(const char *arch) {
+    const Target *target = target_find(arch);
+    return target && !target->suffix ? target_of_chip(target->sm)->name : arch;
+}
+
 KilnRequest tileiras_request(const Session *session, Span source, const char *arch) {
     /* The input's name is a temporary one, and would only keep the server from a quick hit. */
     KilnRequest request = {
         .source = source.data,
         .source_size = source.size,
-        .arch = arch,
+        .arch = exact_target(arch),
         .emit = KILN_EMIT_CUBIN,
     };
     /* The cubin is about to be loaded here, and another machine's toolkit may be too new. */
@@ -258,7 +254,8 @@ static int compile_with_kiln(const Call *call, Session *session, Features disabl
     request.opt_level = KILN_O0 + (call->level[2] - '0');
     request.line_info = call->line_info || call->device_debug;
     request.precise_math = wants_precise_math();
-    request.remarks = call->remarks && !call->yaml;
+    /* A result with line information lists its remarks anyway, and its entry is shared more. */
+    request.remarks = call->remarks && !(call->yaml && request.line_info);
     request.disable = names.text;
     request_put(session_begin(session, "compile"), &request);
     Answer answer = session_call(session);

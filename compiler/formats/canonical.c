@@ -70,8 +70,14 @@ static void put_integers(const Encoder *encoder, const Integers *integers) {
         put_numbers(encoder, (const uint64_t *)integers->items, integers->count);
 }
 
+/* Whether the output can tell of any op's place. */
+static bool shows_places(const Encoder *encoder) {
+    return encoder->job->options.line_info || encoder->job->options.remarks;
+}
+
 static void put_place(Encoder *encoder, Location location) {
-    Place place = format_reported_place(encoder->job, location);
+    Place place = shows_places(encoder) ? job_place(encoder->job, location)
+                                        : format_reported_place(encoder->job, location);
     const char *file = place.file ? place.file : "";
     bool is_new = file != encoder->last_file && strcmp(file, encoder->last_file) != 0;
     put_number(encoder, place.line);
@@ -121,7 +127,7 @@ static void put_op(Encoder *encoder, Op *op) {
     put_number(encoder, op->immediate);
     for (uint32_t slot = 0; slot < op->operand_count; slot++)
         put_number(encoder, op->operands[slot] ? encoder->numbers[op->operands[slot]->id] : 0);
-    bool has_place = encoder->job->options.line_info && !op_has(op, TRAIT_TERMINATOR);
+    bool has_place = shows_places(encoder) && !op_has(op, TRAIT_TERMINATOR);
     if (has_place || reports_place(encoder, op))
         put_place(encoder, op->location);
     if (op->detail)
@@ -150,7 +156,7 @@ static void put_function(Encoder *encoder, const Function *function) {
         signature->hint_count,   function->body.argument_count};
     put_numbers(encoder, fields, COUNT_OF(fields));
     put_string(encoder, signature->name);
-    if (encoder->job->options.line_info)
+    if (shows_places(encoder))
         put_place(encoder, signature->location);
     for (uint32_t i = 0; i < signature->result_count; i++)
         put_type(encoder, signature->result_types[i]);

@@ -98,19 +98,24 @@ void job_warn(Job *job, const char *format, ...) {
     text_add(job, &job->log, "\n");
 }
 
+SourcePlace job_source_place(const Job *job, Location location) {
+    Place place = job_place(job, location);
+    if (!job->options.remarks || !place.line)
+        return (SourcePlace){0};
+    return (SourcePlace){place.file, place.line, place.column};
+}
+
 void job_remark(Job *job, Location location, const char *format, ...) {
     if (!job->options.remarks)
         return;
-    Place place = job_place(job, location);
-    if (place.line)
-        text_format(job, &job->report, "%s:%u:%u: ", place.file ? place.file : "input", place.line,
-                    place.column);
-    text_add(job, &job->report, "remark: ");
+    Text message = {0};
     va_list arguments;
     va_start(arguments, format);
-    text_format_list(job, &job->report, format, arguments);
+    text_format_list(job, &message, format, arguments);
     va_end(arguments);
-    text_add(job, &job->report, "\n");
+    CompileRemark remark = {"Lowering", job->kernel_name, message.data,
+                            job_source_place(job, location)};
+    LIST_PUSH(job, job->remarks, remark);
 }
 
 Location job_add_place(Job *job, Place place) {

@@ -68,6 +68,12 @@ typedef struct {
     jmp_buf escape;
     Text log;
     Text report;
+    struct {
+        CompileRemark *items;
+        uint32_t count;
+        uint32_t capacity;
+    } remarks;
+    const char *kernel_name; /* of the kernel that is being lowered */
 
     Arena arenas[ARENA_COUNT];
     ArenaName code_arena; /* where builders put ops */
@@ -90,6 +96,11 @@ static inline bool job_has(const Job *job, Features feature) {
     return (job->features & feature) == feature;
 }
 
+/* Whether the PTX must avoid the form that sets off this fault of the assembler's. */
+static inline bool job_works_around(const Job *job, Fault fault) {
+    return fault_may_strike(fault, job->target, job->options.assembler);
+}
+
 /* How much static shared memory the compiler may choose to use. */
 static inline uint32_t job_static_shared_bytes(const Job *job) {
     return target_static_shared_bytes(job->target, job->features);
@@ -101,11 +112,13 @@ _Noreturn void job_fail(Job *job, CompileStatus status, Location location, const
 void job_poll(Job *job);
 /* Adds a line to the log. Name the kernel and never a file: the log is cached. */
 void job_warn(Job *job, const char *format, ...) PRINTF_LIKE(2);
-/* Adds a located line to the report, if remarks were asked for. */
+/* Adds a remark, if they were asked for. Say what is slow, and what to change. */
 void job_remark(Job *job, Location location, const char *format, ...) PRINTF_LIKE(3);
 
 Location job_add_place(Job *job, Place place);
 Place job_place(const Job *job, Location location);
+/* For the output. It is nowhere unless remarks were asked for, since only then is it keyed. */
+SourcePlace job_source_place(const Job *job, Location location);
 
 /* arena_take's slow path, and under AddressSanitizer its only one. */
 void *arena_take_slowly(Job *job, ArenaName name, size_t count, size_t size);

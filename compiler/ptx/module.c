@@ -145,7 +145,7 @@ static void describe_parameters(Job *job, const Function *kernel, KernelInfo *in
 static void check_memory(const Printer *printer, const char *kind, uint64_t bytes, uint32_t limit) {
     const Signature *signature = &printer->function->signature;
     if (bytes > limit)
-        job_fail(printer->job, COMPILE_LIMIT, signature->location,
+        job_fail(printer->job, COMPILE_OUT_OF_RESOURCES, signature->location,
                  "kernel '%s' needs %llu bytes of %s memory, and %s allows %u; use smaller arrays "
                  "or tiles",
                  signature->name, (unsigned long long)bytes, kind, printer->job->target->name,
@@ -157,6 +157,7 @@ static void print_kernel(ModulePrinter *module, const Function *kernel, KernelIn
     const Signature *signature = &kernel->signature;
     info->name = ptx_public_symbol(job, signature->name);
     info->source_name = signature->name;
+    info->place = job_source_place(job, signature->location);
     info->cooperative = signature->is_cooperative;
     describe_parameters(job, kernel, info);
 

@@ -117,6 +117,10 @@ void ptx_print_scalar(Printer *printer, const Op *op);
 /* The integer in a register whose every bit counts. */
 Register ptx_extended(Printer *printer, const Op *value, bool as_unsigned);
 
+/* min_max.c */
+bool ptx_min_max_needs_guard(const Printer *printer, const Op *op);
+void ptx_print_guarded_min_max(Printer *printer, const Op *op);
+
 /* memory.c */
 void ptx_print_load(Printer *printer, const Op *op);
 void ptx_print_store(Printer *printer, const Op *op);

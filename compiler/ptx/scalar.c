@@ -268,9 +268,14 @@ void ptx_print_scalar(Printer *printer, const Op *op) {
         break;
     case OP_MUL_HIGH:
     case OP_REM:
+        print_plain(printer, op, number_word(op));
+        break;
     case OP_MIN:
     case OP_MAX:
-        print_plain(printer, op, number_word(op));
+        if (ptx_min_max_needs_guard(printer, op))
+            ptx_print_guarded_min_max(printer, op);
+        else
+            print_plain(printer, op, number_word(op));
         break;
     case OP_NEG:
     case OP_ABS:

@@ -90,7 +90,8 @@ static bool can_stay_in_flight(const Plan *plan, const Op *loop_op, const Op *op
         return false;
     for (int side = 0; side < 2; side++) {
         const MmaOperand *operand = &mma->operands[side];
-        if (!is_pipelined(plan_of(plan, loop_op)->loop, operand->root) ||
+        /* An operand in registers must not stay in flight: see FAULT_WGMMA_REGISTERS. */
+        if (!operand->described || !is_pipelined(plan_of(plan, loop_op)->loop, operand->root) ||
             plan_of(plan, operand->root)->memory->staged != operand->described)
             return false;
     }

@@ -67,12 +67,11 @@ void tile_lower(Job *job, Module *module, Function *kernel) {
     tile_split_depth(job, module, kernel);
     const Function *source = job_copy(job, kernel, 1, sizeof(Function));
     const Facts *facts = facts_compute(job, source);
-    size_t report_size = job->report.size;
+    uint32_t remark_count = job->remarks.count;
     for (int stage_limit = MOST_STAGES;; stage_limit--) {
         Plan plan = {job, source, facts, .stage_limit = stage_limit};
         /* Remarks about a plan that was given up go with it. */
-        job->report.size = report_size;
-        text_add(job, &job->report, "");
+        job->remarks.count = remark_count;
         make_plan(&plan);
         uint32_t needed_bytes = expand(&plan, module, kernel);
         if (!needed_bytes) {
@@ -80,7 +79,7 @@ void tile_lower(Job *job, Module *module, Function *kernel) {
             return;
         }
         if (stage_limit == 0)
-            job_fail(job, COMPILE_LIMIT, source->signature.location,
+            job_fail(job, COMPILE_OUT_OF_RESOURCES, source->signature.location,
                      "the kernel needs at least %u bytes of shared memory, and %s allows it %u; "
                      "make its "
                      "allocations smaller",

@@ -41,7 +41,7 @@ static void note_use(Lowering *lowering, Pool *pool, uint32_t end, uint32_t alig
     if (pool == &lowering->shared)
         lowering->is_over_budget |= end > lowering->plan->shared_budget_bytes;
     else if (end > SCRATCH_LIMIT_BYTES)
-        job_fail(lowering->job, COMPILE_LIMIT, lowering->builder->location,
+        job_fail(lowering->job, COMPILE_OUT_OF_RESOURCES, lowering->builder->location,
                  "the tiles alive here need more than %u KiB for each thread; use smaller tiles",
                  SCRATCH_LIMIT_BYTES >> 10);
 }

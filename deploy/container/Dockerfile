@@ -2,12 +2,12 @@
 FROM debian:12-slim AS build
 WORKDIR /source
 COPY deploy/setup.sh deploy/setup.sh
-RUN deploy/setup.sh && test -x .deps/cuda/bin/ptxas
+RUN deploy/setup.sh && test -x .deps/nvptx/bin/ptxas
 COPY . .
 RUN cmake -S . -B build -G Ninja -DCMAKE_PREFIX_PATH=/source/.deps/nvptx \
     && cmake --build build --target manuals kiln-local libkiln \
     && cmake --install build --prefix /staged --strip \
-    && install -D .deps/cuda/bin/ptxas /staged/cuda/bin/ptxas
+    && install -D .deps/nvptx/bin/ptxas /staged/cuda/bin/ptxas
 
 FROM debian:12-slim
 # The base image's release fixes these versions, and pins would shut out its security updates.

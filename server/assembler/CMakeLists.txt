@@ -1,10 +1,11 @@
-add_library(kiln_assembler STATIC assembler.c crash.c flags.c ptx_text.c supervisor.c targets.c
-                                  toolchains.c)
-target_link_libraries(kiln_assembler PUBLIC kiln_cache kiln_protocol)
+add_library(kiln_assembler STATIC assembler.c crash.c flags.c log.c ptx_text.c supervisor.c
+                                  targets.c toolchains.c)
+target_link_libraries(kiln_assembler PUBLIC kiln_cache kiln_protocol kiln_target)
 
 add_executable(kiln-assembler child/confine.c child/driver.c child/library.c child/main.c
-                              child/program.c ptx_text.c targets.c)
-target_link_libraries(kiln-assembler PRIVATE kiln_protocol Threads::Threads ${CMAKE_DL_LIBS})
+                              child/program.c ptx_text.c)
+target_link_libraries(kiln-assembler PRIVATE kiln_protocol kiln_target Threads::Threads
+                      ${CMAKE_DL_LIBS})
 add_dependencies(kiln_assembler kiln-assembler)
 install(TARGETS kiln-assembler)
 

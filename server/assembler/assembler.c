@@ -2,6 +2,7 @@
 #include "server/assembler/assembler.h"
 
 #include "server/assembler/channel.h"
+#include "server/assembler/log.h"
 #include "server/assembler/ptx_text.h"
 #include "server/assembler/toolchains.h"
 
@@ -70,8 +71,10 @@ void assemblers_close(Assemblers *assemblers) {
 }
 
 void assembly_free(Assembly *assembly) {
-    for (uint32_t i = 0; i < assembly->kernel_count; i++)
+    for (uint32_t i = 0; i < assembly->kernel_count; i++) {
         free(assembly->kernels[i].name);
+        free(assembly->kernels[i].serialised_wgmma);
+    }
     free(assembly->kernels);
     free(assembly->message);
     free(assembly->cubin);
@@ -126,6 +129,14 @@ static int compare_kernels(const void *left, const void *right) {
     return strcmp(((const KernelResources *)left)->name, ((const KernelResources *)right)->name);
 }
 
+KernelResources *assembly_find_kernel(const Assembly *assembly, const char *name) {
+    if (!assembly || assembly->kernel_count == 0)
+        return NULL;
+    KernelResources wanted = {.name = (char *)name};
+    return bsearch(&wanted, assembly->kernels, assembly->kernel_count, sizeof wanted,
+                   compare_kernels);
+}
+
 /* Sorted by name. */
 static bool list_kernels(Span ptx, Assembly *assembly) {
     Writer list = {0};
@@ -147,53 +158,16 @@ static bool list_kernels(Span ptx, Assembly *assembly) {
     return complete;
 }
 
-/* Reads the number in "N bytes spill stores", where the line has such a phrase. */
-static void read_figure(const char *line, const char *phrase, uint32_t *figure) {
-    const char *start = strstr(line, phrase);
-    if (!start)
-        return;
-    while (start > line && start[-1] >= '0' && start[-1] <= '9')
-        start--;
-    *figure = (uint32_t)strtoul(start, NULL, 10);
-}
-
-/* The name in "Function properties for NAME"; the driver quotes it. */
-static char *subject_of(char *line) {
-    char *name = strstr(line, "Function properties for ");
-    if (!name)
-        return NULL;
-    name += strlen("Function properties for ");
-    name += *name == '\'';
-    name[strcspn(name, "': ")] = '\0';
-    return name;
-}
-
-static bool read_resources(Assembly *assembly) {
-    char *copy = strdup(assembly->log);
-    KernelResources *kernel = NULL;
-    for (char *rest = copy; rest && assembly->kernel_count > 0;) {
-        char *line = strsep(&rest, "\n");
-        KernelResources subject = {.name = subject_of(line)};
-        if (subject.name) {
-            kernel = bsearch(&subject, assembly->kernels, assembly->kernel_count, sizeof subject,
-                             compare_kernels);
-        } else if (kernel) {
-            read_figure(line, " bytes stack frame", &kernel->stack_bytes);
-            read_figure(line, " bytes spill stores", &kernel->spill_store_bytes);
-            read_figure(line, " bytes spill loads", &kernel->spill_load_bytes);
-            read_figure(line, " registers", &kernel->registers);
-            read_figure(line, " bytes smem", &kernel->shared_bytes);
-        }
-    }
-    bool copied = copy != NULL;
-    free(copy);
-    return copied;
-}
-
 static bool take_result(const AssemblerTask *task, const AssemblerReply *reply,
                         Assembly *assembly) {
     const char *kind = assembler_kind_name(task->toolchain->kind);
     assembly->log = clean_log(reply);
+    if (assembly->log && reply->status != 0 && log_blames_resources(assembly->log))
+        return assembly_fail(assembly, ASSEMBLY_OUT_OF_RESOURCES,
+                             "the kernel needs more registers or shared memory than it may have; "
+                             "use smaller tiles, or fewer threads or blocks on a multiprocessor. "
+                             "The assembler (%s) says:\n%.*s",
+                             kind, MESSAGE_LIMIT_BYTES, assembly->log);
     if (assembly->log && reply->status != 0)
         return assembly_fail(assembly, ASSEMBLY_REJECTED,
                              "the assembler (%s) refused the PTX:\n%.*s", kind, MESSAGE_LIMIT_BYTES,
@@ -205,7 +179,7 @@ static bool take_result(const AssemblerTask *task, const AssemblerReply *reply,
                              "try another assembler",
                              kind);
     assembly->cubin = assembly->log ? malloc(reply->output.size) : NULL;
-    if (!assembly->cubin || !list_kernels(task->source, assembly) || !read_resources(assembly))
+    if (!assembly->cubin || !list_kernels(task->source, assembly) || !log_read_resources(assembly))
         return assembly_out_of_memory(assembly);
     memcpy(assembly->cubin, reply->output.data, reply->output.size);
     assembly->cubin_size = reply->output.size;
@@ -256,18 +230,17 @@ static bool load(Assemblers *assemblers, const Toolchain *driver, const char *ta
 
 bool assemblers_run(Assemblers *assemblers, const Toolchain *toolchain, const AssemblyJob *job,
                     Assembly *assembly) {
-    CubinTarget target;
-    if (!cubin_target_parse(job->arch, &target))
+    TargetName target;
+    if (!target_parse(job->arch, &target))
         return assembly_fail(assembly, ASSEMBLY_REJECTED, "a cubin needs a target such as sm_80");
     /* The library would stop reading there, and assemble less than it was given. */
     size_t size = strnlen(job->ptx, job->ptx_size);
     if (size + 1 < job->ptx_size)
         return assembly_fail(assembly, ASSEMBLY_REJECTED, "the PTX has a zero byte at offset %zu",
                              size);
-    CubinTarget built = cubin_target_widen(target);
     char target_flag[32];
     char level_flag[32];
-    snprintf(target_flag, sizeof target_flag, "--gpu-name=sm_%u%.1s", built.number, &built.suffix);
+    snprintf(target_flag, sizeof target_flag, "--gpu-name=%s", target_for_cubin(job->arch));
     snprintf(level_flag, sizeof level_flag, "--opt-level=%u", job->opt_level);
     const char *flags[] = {target_flag, level_flag, "--verbose", "--generate-line-info"};
     AssemblerTask task = {"assemble",       toolchain,     flags, job->line_info ? 4 : 3,
@@ -278,7 +251,7 @@ bool assemblers_run(Assemblers *assemblers, const Toolchain *toolchain, const As
     assembler_reply_free(&reply);
 
     Toolchain driver;
-    if (done && toolchain_for_device(assemblers, target, &driver) &&
+    if (done && toolchain_for_device(assemblers, target.sm, &driver) &&
         RELEASE_MAJOR(driver.release) >= RELEASE_MAJOR(toolchain->release))
         done = load(assemblers, &driver, target_flag, job->cancelled, assembly);
     return done;

@@ -2,9 +2,12 @@
  *
  *     Assembly assembly = {0};
  *     Toolchain toolchain;
- *     if (assemblers_choose(assemblers, &wanted, &toolchain, &assembly) &&  // its identity is
- * keyed assemblers_run(assemblers, &toolchain, &job, &assembly)) use(assembly.cubin,
- * assembly.cubin_size); else report(assembly.status, assembly.message); assembly_free(&assembly);
+ *     if (assemblers_choose(assemblers, &wanted, &toolchain, &assembly) &&
+ *         assemblers_run(assemblers, &toolchain, &job, &assembly))
+ *         use(assembly.cubin, assembly.cubin_size);
+ *     else
+ *         report(assembly.status, assembly.message);
+ *     assembly_free(&assembly);
  *
  * Any thread may call anything. Calls block, so keep them off the loop unless they say otherwise.
  */
@@ -76,22 +79,23 @@ typedef struct {
 typedef struct {
     const char *ptx;
     size_t ptx_size;
-    const char *arch;  /* as requested: sm_90 is built as sm_90a */
+    const char *arch;  /* sm_90 is built as sm_90a */
     uint8_t opt_level; /* 0 to 3 */
     bool line_info;
     const atomic_bool *cancelled; /* polled; may be null */
 } AssemblyJob;
 
 /* X(NAME, "error code") */
-#define ASSEMBLY_STATUSES(X)                                                           \
-    X(OK, "ok")                                                                        \
-    X(REJECTED, "assembly_failed")  /* the PTX is at fault; the message has the log */ \
-    X(UNAVAILABLE, "no_assembler")  /* the message says what to install */             \
-    X(UNKNOWN, "unknown_toolchain") /* none has the identity that was wanted */        \
-    X(TIMED_OUT, "assembler_timeout")                                                  \
-    X(OUT_OF_MEMORY, "assembler_memory")                                               \
-    X(CRASHED, "assembler_crashed") /* twice; the message names the crash bundle */    \
-    X(CANCELLED, "cancelled")                                                          \
+#define ASSEMBLY_STATUSES(X)                                                          \
+    X(OK, "ok")                                                                       \
+    X(REJECTED, "assembly_failed") /* the PTX is at fault; the message has the log */ \
+    X(OUT_OF_RESOURCES, "out_of_resources")                                           \
+    X(UNAVAILABLE, "no_assembler")  /* the message says what to install */            \
+    X(UNKNOWN, "unknown_toolchain") /* none has the identity that was wanted */       \
+    X(TIMED_OUT, "assembler_timeout")                                                 \
+    X(OUT_OF_MEMORY, "assembler_memory")                                              \
+    X(CRASHED, "assembler_crashed") /* twice; the message names the crash bundle */   \
+    X(CANCELLED, "cancelled")                                                         \
     X(FAILED, "internal") /* no memory, processes or descriptors here */
 
 typedef enum {
@@ -107,7 +111,8 @@ typedef struct {
     uint32_t spill_store_bytes;
     uint32_t spill_load_bytes;
     uint32_t stack_bytes;
-    uint32_t shared_bytes; /* static */
+    uint32_t shared_bytes;  /* static */
+    char *serialised_wgmma; /* null, or why the assembler made each wait for the last */
 } KernelResources;
 
 /* Texts may hold any bytes of the user's. */
@@ -122,7 +127,8 @@ typedef struct {
     uint32_t kernel_count;
 } Assembly;
 
-/* Quick after the first call. On failure sets the status and message of `failure`. */
+/* Takes the newest that suits. Quick after the first call. On failure sets the status and message
+ * of `failure`. */
 bool assemblers_choose(Assemblers *assemblers, const ToolchainWanted *wanted, Toolchain *chosen,
                        Assembly *failure);
 
@@ -130,9 +136,12 @@ bool assemblers_choose(Assemblers *assemblers, const ToolchainWanted *wanted, To
 bool assemblers_run(Assemblers *assemblers, const Toolchain *toolchain, const AssemblyJob *job,
                     Assembly *assembly);
 
+/* Null for an unknown name, and for a null assembly. */
+KernelResources *assembly_find_kernel(const Assembly *assembly, const char *name);
+
 void assembly_free(Assembly *assembly);
 
-/* Every toolchain that works here, in order of preference. Returns how many were written. */
+/* Every toolchain that works here. Returns how many were written. */
 size_t assemblers_list(Assemblers *assemblers, Toolchain *toolchains, size_t capacity);
 
 #endif

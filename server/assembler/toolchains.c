@@ -283,18 +283,18 @@ static bool identify_driver(Assemblers *assemblers, Toolchain *toolchain, Assemb
     return known;
 }
 
-bool toolchain_for_device(Assemblers *assemblers, CubinTarget target, Toolchain *driver) {
+bool toolchain_for_device(Assemblers *assemblers, unsigned sm, Toolchain *driver) {
     Assembly ignored = {0};
     bool has_driver = find_driver(assemblers, driver, &ignored);
     assembly_free(&ignored);
     for (size_t i = 0; has_driver && i < assemblers->device_count; i++) {
-        if (assemblers->devices[i] == target.number)
+        if (assemblers->devices[i] == sm)
             return true;
     }
     return false;
 }
 
-/* The candidates, in order of preference: the library, each program, the driver. */
+/* The candidates, in order of preference among equals: the library, each program, the driver. */
 static size_t candidate_count(const Assemblers *assemblers) {
     return assemblers->program_count + 2;
 }
@@ -331,9 +331,8 @@ typedef enum {
     FIT_NONE,
     FIT_WRONG_IDENTITY,
     FIT_TOO_NEW_FOR_DRIVER,
-    FIT_TOO_OLD,    /* for the target or the PTX; it will say so better than we could */
-    FIT_SAME_MAJOR, /* newer than the driver, which loads its cubins all the same */
-    FIT_EXACT,
+    FIT_TOO_OLD, /* for the target or the PTX; it will say so better than we could */
+    FIT_GOOD,
 } Fit;
 
 static Fit judge(const Toolchain *toolchain, const ToolchainWanted *wanted) {
@@ -342,16 +341,15 @@ static Fit judge(const Toolchain *toolchain, const ToolchainWanted *wanted) {
     if (wanted->identity &&
         strncasecmp(toolchain->identity, wanted->identity, strlen(wanted->identity)) != 0)
         return FIT_WRONG_IDENTITY;
+    /* A driver loads the cubins of every release of its major version, later ones too. */
     if (RELEASE_MAJOR(release) > RELEASE_MAJOR(driver))
         return FIT_TOO_NEW_FOR_DRIVER;
-    CubinTarget target;
-    if (cubin_target_parse(wanted->arch, &target) &&
-        !release_has_target(release, cubin_target_widen(target)))
+    if (wanted->arch && !release_has_target(release, target_for_cubin(wanted->arch)))
         return FIT_TOO_OLD;
     if (wanted->ptx &&
         !release_reads_ptx(release, ptx_version((Span){wanted->ptx, wanted->ptx_size})))
         return FIT_TOO_OLD;
-    return release > driver ? FIT_SAME_MAJOR : FIT_EXACT;
+    return FIT_GOOD;
 }
 
 static bool refuse(const ToolchainWanted *wanted, Fit fit, const Toolchain *nearest,
@@ -380,12 +378,12 @@ static bool refuse(const ToolchainWanted *wanted, Fit fit, const Toolchain *near
 bool assemblers_choose(Assemblers *assemblers, const ToolchainWanted *wanted, Toolchain *chosen,
                        Assembly *failure) {
     Fit best = FIT_NONE;
-    for (size_t i = 0; i < candidate_count(assemblers) && best != FIT_EXACT; i++) {
+    for (size_t i = 0; i < candidate_count(assemblers); i++) {
         AssemblerKind kind = candidate_kind(assemblers, i);
         if (wanted->kind == ASSEMBLER_AUTO ? kind == ASSEMBLER_TILEIRAS : kind != wanted->kind)
             continue;
         /* The toolkit's bytes do not depend on the host, so the driver is only a last resort. */
-        if (kind == ASSEMBLER_DRIVER && best == FIT_SAME_MAJOR)
+        if (kind == ASSEMBLER_DRIVER && best == FIT_GOOD)
             break;
         Toolchain candidate;
         if (!identify_candidate(assemblers, i, &candidate, failure)) {
@@ -395,7 +393,8 @@ bool assemblers_choose(Assemblers *assemblers, const ToolchainWanted *wanted, To
             continue;
         }
         Fit fit = judge(&candidate, wanted);
-        if (fit > best) {
+        /* The newest has the fewest known faults. */
+        if (fit > best || (fit == best && candidate.release > chosen->release)) {
             best = fit;
             *chosen = candidate;
         }

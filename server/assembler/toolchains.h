@@ -55,8 +55,8 @@ CacheKey toolchain_stamp(const char *path);
 bool toolchain_from_path(Assemblers *assemblers, AssemblerKind kind, const char *path,
                          Toolchain *toolchain, Assembly *failure);
 
-/* Whether there is a driver with a device of the target. */
-bool toolchain_for_device(Assemblers *assemblers, CubinTarget target, Toolchain *driver);
+/* Whether there is a driver with a device of the chip. */
+bool toolchain_for_device(Assemblers *assemblers, unsigned sm, Toolchain *driver);
 
 /* As supervisor_run, and checks that the program was still the one identified. */
 bool assemblers_assemble(Assemblers *assemblers, const AssemblerTask *task, AssemblerReply *reply,

@@ -2,9 +2,12 @@
 #include "server/jobs/compile.h"
 
 #include "compiler/compiler.h"
+#include "server/assembler/targets.h"
 #include "server/jobs/ptx_outline.h"
+#include "server/jobs/remarks.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdlib.h>
 
 #define DEFAULT_TARGET "sm_80"
@@ -17,7 +20,8 @@ typedef struct {
     char arch[TARGET_BYTES]; /* empty when not given */
     uint32_t grid[3];
     uint32_t driver_release;
-    uint32_t assembler; /* an AssemblerKind */
+    uint32_t assembler_release; /* of whatever will assemble PTX output */
+    uint32_t assembler;         /* an AssemblerKind */
     Features disabled;
     uint8_t opt_level;
     bool has_grid;
@@ -37,6 +41,7 @@ typedef struct {
     Span source;
     const char *name;
     bool is_ptx;
+    const Target *target;     /* null for PTX input, and for a name that the compiler refuses */
     Compilation *compilation; /* until its output has been used or copied */
     CompileOutput output;
     Toolchain toolchain;
@@ -61,19 +66,17 @@ static const char *read_grid(const msgpack_object *grid, Choices *choices) {
     return NULL;
 }
 
-static long target_number(const Choices *choices) {
-    return strtol(choices->arch + strlen("sm_"), NULL, 10);
+/* 0 when the name is malformed. */
+static unsigned target_sm(const Choices *choices) {
+    TargetName name;
+    return target_parse(choices->arch, &name) ? name.sm : 0;
 }
 
 static bool read_target(Span arch, Choices *choices) {
-    if (arch.size >= sizeof choices->arch)
+    if (!arch.data || arch.size >= sizeof choices->arch)
         return false;
     memcpy(choices->arch, arch.data, arch.size);
-    size_t digits = strspn(choices->arch + 3, "0123456789");
-    const char *suffix = choices->arch + 3 + digits;
-    return strncmp(choices->arch, "sm_", 3) == 0 && digits >= 2 && digits <= 3 &&
-           target_number(choices) >= OLDEST_TARGET &&
-           (!*suffix || strcmp(suffix, "a") == 0 || strcmp(suffix, "f") == 0);
+    return target_sm(choices) >= OLDEST_TARGET;
 }
 
 static const char *read_disabled(const msgpack_object *names, Features *disabled) {
@@ -98,10 +101,12 @@ static const char *read_choices(const msgpack_object *params, Choices *choices) 
     const msgpack_object *grid = field(params, "grid");
     uint64_t opt_level = field_uint(params, "opt_level", MAX_OPT_LEVEL);
     uint64_t driver_release = field_uint(params, "driver_version", 0);
+    uint64_t assembler_release = field_uint(params, "assembler_version", 0);
     AssemblerKind kind = ASSEMBLER_AUTO;
     *choices = (Choices){
         .opt_level = (uint8_t)opt_level,
         .driver_release = (uint32_t)driver_release,
+        .assembler_release = (uint32_t)assembler_release,
         .line_info = field_bool(params, "line_info", false),
         .dynamic_shared = field_bool(params, "dynamic_shared", false),
         .workspace = field_bool(params, "workspace", false),
@@ -121,6 +126,8 @@ static const char *read_choices(const msgpack_object *params, Choices *choices) 
         return "`opt_level` must be 0 to 3";
     if (driver_release > UINT32_MAX)
         return "`driver_version` must be a CUDA version, such as 12080 for 12.8";
+    if (assembler_release > UINT32_MAX)
+        return "`assembler_version` must be a CUDA version, such as 13040 for 13.4";
     choices->assembler = kind;
     const char *wrong = grid ? read_grid(grid, choices) : NULL;
     return wrong ? wrong : read_disabled(field(params, "disable"), &choices->disabled);
@@ -137,14 +144,19 @@ static void add_text(Writer *options, Span text) {
     writer_append(options, "", 1);
 }
 
+/* Remarks name files and lines. With line information those are keyed anyway, so every such entry
+ * has its remarks, and serves a front end whether or not it wants them. */
+static bool gives_remarks(const Choices *choices) {
+    return choices->remarks || choices->line_info;
+}
+
 static bool identify(const Caller *caller, const msgpack_object *params, Identity *identity) {
     Choices choices;
     const char *wrong = read_choices(params, &choices);
     if (wrong)
         return reply_fail(caller, ERROR_BAD_REQUEST, "%s", wrong);
     identity->source = field_bytes(params, "source");
-    identity->uses_cache =
-        field_bool(params, "cache", true) && !choices.remarks && !choices.dump_passes;
+    identity->uses_cache = field_bool(params, "cache", true) && !choices.dump_passes;
     identity->is_repeatable = true;
     writer_append(identity->options, &choices, sizeof choices);
     if (choices.assembles) {
@@ -152,7 +164,7 @@ static bool identify(const Caller *caller, const msgpack_object *params, Identit
         identity->stamp = server_assembler_stamp(caller->connection->server, identity->assembler);
         add_text(identity->options, field_bytes(params, "toolchain"));
     }
-    if (choices.line_info && !is_bytecode(identity->source))
+    if (gives_remarks(&choices) && !is_bytecode(identity->source))
         add_text(identity->options, field_bytes(params, "name"));
     return true;
 }
@@ -165,6 +177,8 @@ static ErrorCode compiler_error(CompileStatus status) {
         return ERROR_UNSUPPORTED;
     case COMPILE_LIMIT:
         return ERROR_LIMIT;
+    case COMPILE_OUT_OF_RESOURCES:
+        return ERROR_OUT_OF_RESOURCES;
     case COMPILE_INVALID_OPTION:
         return ERROR_BAD_REQUEST;
     case COMPILE_CANCELLED:
@@ -188,24 +202,48 @@ static bool fail_compilation(Job *job, const Compile *compile) {
     return false;
 }
 
-static bool read_ir(Job *job, Compile *compile) {
+/* A cubin's target is widened here, so that lowering, assembly and the key all see the same one. */
+static void settle_target(Compile *compile) {
     Choices *choices = &compile->choices;
     if (!choices->arch[0])
         read_target(span_of(DEFAULT_TARGET), choices);
-    /* Only what changes the code is keyed. An unknown target is the compiler's to report. */
-    const Target *target = target_find(choices->arch);
-    if (target)
-        choices->disabled = target->features & ~target_features(target, choices->disabled);
+    const char *settled = choices->emits_cubin ? target_for_cubin(choices->arch) : choices->arch;
+    if (settled != choices->arch)
+        read_target(span_of(settled), choices);
+    compile->target = compile->is_ptx ? NULL : target_find(choices->arch);
+}
+
+/* PTX output may go to any assembler, whichever one checks it here. */
+static AssemblerPromise assembler_promise(const Compile *compile) {
+    if (compile->choices.emits_cubin)
+        return (AssemblerPromise){compile->toolchain.release, .for_target_only = true};
+    return (AssemblerPromise){compile->choices.assembler_release};
+}
+
+/* Forgets what cannot change the output, so that it does not split entries. A cubin's workarounds
+ * follow from its toolchain, which is keyed. */
+static void drop_idle_choices(Compile *compile) {
+    Choices *choices = &compile->choices;
+    const Target *target = compile->target;
+    choices->disabled = target ? target->features & ~target_features(target, choices->disabled) : 0;
+    choices->assembler_release = target && !choices->emits_cubin
+                                     ? lowest_equivalent_release(target, assembler_promise(compile))
+                                     : 0;
+}
+
+static bool read_ir(Job *job, Compile *compile) {
+    const Choices *choices = &compile->choices;
     CompileOptions options = {
         .arch = choices->arch,
         .opt_level = choices->opt_level,
         .disabled_features = choices->disabled,
+        .assembler = assembler_promise(compile),
         .line_info = choices->line_info,
         .dynamic_shared = choices->dynamic_shared,
         .workspace = choices->workspace,
         .precise_math = choices->precise_math,
         .dump_passes = choices->dump_passes,
-        .remarks = choices->remarks,
+        .remarks = gives_remarks(choices),
         .has_fixed_grid = choices->has_grid,
         .fixed_grid = {choices->grid[0], choices->grid[1], choices->grid[2]},
         .cancelled = &job->cancelled,
@@ -224,17 +262,17 @@ static bool read_ir(Job *job, Compile *compile) {
 
 static bool settle_ptx_target(Job *job, Span declared, Choices *choices) {
     Choices own = {0};
-    bool is_named = read_target(declared, &own);
+    unsigned needed_sm = read_target(declared, &own) ? target_sm(&own) : 0;
     if (!choices->arch[0]) {
         if (declared.size == 0)
             return job_set_error(job, ERROR_INVALID_INPUT,
                                  "the PTX names no target: add .target sm_80");
         /* nvcc long wrote sm_52 by default, for which today's assemblers build nothing. */
-        bool is_current = is_named && target_number(&own) >= OLDEST_CURRENT_TARGET;
+        bool is_current = needed_sm >= OLDEST_CURRENT_TARGET;
         return read_target(is_current ? declared : span_of(DEFAULT_TARGET), choices);
     }
     /* An assembler would say so itself. */
-    if (!choices->assembles && is_named && target_number(&own) > target_number(choices))
+    if (!choices->assembles && needed_sm > target_sm(choices))
         return job_set_error(job, ERROR_UNSUPPORTED,
                              "the PTX needs %s, which is newer than %s: choose another target",
                              own.arch, choices->arch);
@@ -242,7 +280,6 @@ static bool settle_ptx_target(Job *job, Span declared, Choices *choices) {
 }
 
 static bool read_ptx(Job *job, Compile *compile) {
-    compile->choices.disabled = 0;
     PtxOutline outline;
     if (!ptx_outline(compile->source, &job->zone, &outline))
         return job_set_memory_error(job);
@@ -276,6 +313,15 @@ static bool choose_toolchain(Job *job, Compile *compile) {
     return chosen;
 }
 
+__attribute__((format(printf, 2, 3))) static void add_option(Compile *compile, const char *format,
+                                                             ...) {
+    size_t size = strlen(compile->options);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(compile->options + size, sizeof compile->options - size, format, arguments);
+    va_end(arguments);
+}
+
 static void describe_options(Compile *compile) {
     const Choices *choices = &compile->choices;
     char grid[48] = "";
@@ -287,13 +333,16 @@ static void describe_options(Compile *compile) {
         choices->line_info ? " --lineinfo" : "", choices->dynamic_shared ? " --dynamic-shared" : "",
         choices->workspace ? " --workspace" : "", choices->precise_math ? " --precise-math" : "",
         choices->assembles && !choices->emits_cubin ? " --validate" : "", grid);
+    if (choices->remarks)
+        add_option(compile, " --remarks");
+    if (choices->assembler_release)
+        add_option(compile, " --assembler-version %u.%u", RELEASE_MAJOR(choices->assembler_release),
+                   RELEASE_MINOR(choices->assembler_release));
     const char *separator = " --disable ";
     for (Technique technique = 0; technique < TECHNIQUE_COUNT; technique++) {
         if (!(choices->disabled & 1u << technique))
             continue;
-        size_t size = strlen(compile->options);
-        snprintf(compile->options + size, sizeof compile->options - size, "%s%s", separator,
-                 technique_name(technique));
+        add_option(compile, "%s%s", separator, technique_name(technique));
         separator = ",";
     }
 }
@@ -319,21 +368,14 @@ static bool prepare(Job *job) {
         .kernels = compile->kernel_names,
     };
     compile->is_ptx = compiler_input_is_ptx(compile->source.data, compile->source.size);
-    if (!(compile->is_ptx ? read_ptx(job, compile) : read_ir(job, compile)))
+    if (compile->is_ptx && !read_ptx(job, compile))
         return false;
+    settle_target(compile);
+    /* Lowering depends on the assembler. A fault in the input is the better error, if both fail. */
+    bool has_toolchain = !compile->choices.assembles || choose_toolchain(job, compile);
+    drop_idle_choices(compile);
     describe_options(compile);
-    return !compile->choices.assembles || choose_toolchain(job, compile);
-}
-
-static int compare_name(const void *name, const void *resources) {
-    return strcmp(name, ((const KernelResources *)resources)->name);
-}
-
-static const KernelResources *find_resources(const Assembly *assembly, const char *name) {
-    if (!assembly || assembly->kernel_count == 0)
-        return NULL;
-    return bsearch(name, assembly->kernels, assembly->kernel_count, sizeof *assembly->kernels,
-                   compare_name);
+    return (compile->is_ptx || read_ir(job, compile)) && has_toolchain;
 }
 
 static void put_parameters(Writer *result, const KernelInfo *kernel) {
@@ -387,7 +429,7 @@ static void put_kernels(Writer *result, Compile *compile, const Assembly *assemb
     put_array(result, "kernels");
     for (uint32_t i = 0; i < compile->output.kernel_count; i++) {
         const KernelInfo *kernel = &compile->output.kernels[i];
-        put_kernel(result, kernel, find_resources(assembly, kernel->name));
+        put_kernel(result, kernel, assembly_find_kernel(assembly, kernel->name));
         if (size < sizeof compile->kernel_names)
             size +=
                 (size_t)snprintf(compile->kernel_names + size, sizeof compile->kernel_names - size,
@@ -396,11 +438,25 @@ static void put_kernels(Writer *result, Compile *compile, const Assembly *assemb
     put_end(result);
 }
 
+static void put_report(Writer *result, const Compile *compile, const Assembly *assembly) {
+    Writer report = {0};
+    writer_printf(&report, "%s", compile->output.report ? compile->output.report : "");
+    RemarkSources sources = {&compile->output, assembly, compile->toolchain.release,
+                             compile->target};
+    if (gives_remarks(&compile->choices))
+        remarks_put(result, compile->choices.remarks ? &report : NULL, &sources);
+    if (compile->choices.remarks || compile->choices.dump_passes)
+        put_span(result, "report", (Span){report.data ? report.data : "", report.size});
+    result->failed |= report.failed;
+    writer_free(&report);
+}
+
 /* `assembly` is null when no assembler ran. */
 static void put_result(Job *job, Compile *compile, const Assembly *assembly) {
     const CompileOutput *output = &compile->output;
     const Toolchain *toolchain = &compile->toolchain;
     Writer *result = &job->result;
+    put_text(result, "arch", compile->choices.arch);
     put_kernels(result, compile, assembly);
     put_text(result, "validated",
              assembly ? (assembly->loaded ? "loaded" : "assembled")
@@ -418,8 +474,7 @@ static void put_result(Job *job, Compile *compile, const Assembly *assembly) {
     }
     result->failed |= text.failed;
     writer_free(&text);
-    if (compile->choices.remarks || compile->choices.dump_passes)
-        put_text(result, "report", output->report ? output->report : "");
+    put_report(result, compile, assembly);
     if (assembly && compile->choices.emits_cubin)
         put_bytes(result, "output", assembly->cubin, assembly->cubin_size);
     else
@@ -433,6 +488,7 @@ static const char *keep_text(Job *job, const char *text) {
 static void keep_kernel(Job *job, KernelInfo *kernel) {
     kernel->name = keep_text(job, kernel->name);
     kernel->source_name = keep_text(job, kernel->source_name);
+    kernel->place.file = keep_text(job, kernel->place.file);
     for (int axis = 0; axis < 3; axis++)
         kernel->grid[axis] = keep_text(job, kernel->grid[axis]);
     kernel->parameters =
@@ -445,6 +501,12 @@ static void keep_kernel(Job *job, KernelInfo *kernel) {
     }
 }
 
+static void keep_remark(Job *job, CompileRemark *remark) {
+    remark->kernel = keep_text(job, remark->kernel);
+    remark->message = keep_text(job, remark->message);
+    remark->place.file = keep_text(job, remark->place.file);
+}
+
 /* Thousands of jobs may wait for an assembler, and a compilation is far larger than its output. */
 static void keep_only_output(Job *job, Compile *compile) {
     CompileOutput *output = &compile->output;
@@ -455,6 +517,10 @@ static void keep_only_output(Job *job, Compile *compile) {
         job_keep(job, output->kernels, output->kernel_count * sizeof *output->kernels);
     for (uint32_t i = 0; output->kernels && i < output->kernel_count; i++)
         keep_kernel(job, &output->kernels[i]);
+    output->remarks =
+        job_keep(job, output->remarks, output->remark_count * sizeof *output->remarks);
+    for (uint32_t i = 0; output->remarks && i < output->remark_count; i++)
+        keep_remark(job, &output->remarks[i]);
     compilation_destroy(compile->compilation);
     compile->compilation = NULL;
 }
@@ -512,6 +578,7 @@ const Parameter compile_parameters[] = {
     {"assembler", PARAMETER_TEXT},
     {"toolchain", PARAMETER_TEXT},
     {"driver_version", PARAMETER_UINT},
+    {"assembler_version", PARAMETER_UINT},
     {"opt_level", PARAMETER_UINT},
     {"line_info", PARAMETER_BOOL},
     {"dynamic_shared", PARAMETER_BOOL},

@@ -286,7 +286,9 @@ Test(processes, the_choice_suits_the_target_and_the_clients_driver) {
     write_script("new", "13.2", "");
     open_with(
         (AssemblerConfig){.toolchains = (const char *[]){"old", "new"}, .toolchain_count = 2});
-    cr_assert_eq(release_chosen((ToolchainWanted){.arch = "sm_80"}), 12040);
+    cr_assert_eq(release_chosen((ToolchainWanted){.arch = "sm_80"}), 13020);
+    cr_assert_eq(release_chosen((ToolchainWanted){.arch = "sm_70"}), 12040);
+    cr_assert_eq(release_chosen((ToolchainWanted){.driver_release = 13000}), 13020);
     cr_assert_eq(release_chosen((ToolchainWanted){.arch = "sm_120"}), 13020);
     cr_assert_eq(release_chosen((ToolchainWanted){.ptx = ".version 9.0", .ptx_size = 12}), 13020);
 

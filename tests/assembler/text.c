@@ -88,12 +88,18 @@ Test(flags, whatever_could_name_a_file_is_refused) {
 }
 
 Test(targets, a_target_is_widened_only_where_no_chip_is_lost) {
-    cr_assert_eq(cubin_target_widen((CubinTarget){90}).suffix, 'a');
-    cr_assert_eq(cubin_target_widen((CubinTarget){121}).suffix, 'a');
-    cr_assert_eq(cubin_target_widen((CubinTarget){121, 'f'}).suffix, 'f');
-    cr_assert_eq(cubin_target_widen((CubinTarget){100}).suffix, 0);
-    cr_assert_eq(cubin_target_widen((CubinTarget){120}).suffix, 0);
-    cr_assert_eq(cubin_target_widen((CubinTarget){89}).suffix, 0);
+    static const char *const cases[][2] = {
+        {"sm_90", "sm_90a"},  {"sm_110", "sm_110a"}, {"sm_121", "sm_121a"}, {"sm_121f", "sm_121f"},
+        {"sm_100", "sm_100"}, {"sm_120", "sm_120"},  {"sm_89", "sm_89"},    {"sm_70", "sm_70"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        cr_expect_str_eq(target_for_cubin(cases[i][0]), cases[i][1]);
+}
+
+Test(targets, releases_know_their_chips) {
+    cr_expect(release_has_target(13040, "sm_107a") && !release_has_target(13030, "sm_107a"));
+    cr_expect(release_has_target(12090, "sm_100f") && !release_has_target(12080, "sm_100f"));
+    cr_expect(release_has_target(12090, "sm_70") && !release_has_target(13000, "sm_70"));
 }
 
 Test(targets, releases_know_their_ptx_versions) {

@@ -46,10 +46,19 @@ def test_a_workspace_comes_with_its_size(client):
     assert int(kernel.params[-1].bytes) > 0
 
 
+def test_a_tuner_can_tell_a_lack_of_resources_from_other_errors(shared_server):
+    source = (ROOT / "examples/shared_reverse.kir").read_text().replace("64xf32", "20000xf32")
+    with kiln.Client(shared_server.address) as client:
+        with pytest.raises(kiln.OutOfResources, match="shared memory"):
+            client.compile(source, arch="sm_100")
+        result = client.compile(source, arch="sm_100", dynamic_shared=True, remarks=True)
+    assert (result.arch, result.remarks[-1].name) == ("sm_100", "PortableTarget")
+
+
 def test_every_field_of_a_request_is_one_the_server_knows(client, ptxas):
     options = dict(arch="sm_80", emit="ptx", name="k", opt_level=1, line_info=True, cache=False)
     options |= dict(validate=True, assembler="auto", driver_version=99000, dynamic_shared=True)
-    options |= dict(disable=["wgmma"], workspace=True)
+    options |= dict(disable=["wgmma"], workspace=True, assembler_version=13040)
     options |= dict(
         grid=(2,), remarks=True, dump_passes=True, deadline_ms=60_000, precise_math=True
     )

@@ -1,15 +1,17 @@
 """Real Triton, nvcc and cuTile Python, changed by nothing but `eval "$(kiln shims DIR)"`."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 from driver import driver_environment
-from support import BIN, ROOT, peer, peer_python
+from support import BIN, ROOT, SUITE, peer, peer_python
 
 PROGRAMS = Path(__file__).parent / "programs"
 STRICT = {"KILN_STRICT": "1", "KILN_TIMEOUT": "60s"}
+PORTABLE_SHARED_BYTES = 49 << 10  # the tools count the 1 KiB that the driver reserves
 
 
 def counts(run):
@@ -123,3 +125,33 @@ def test_cutile_finds_the_stand_in_on_path(run, shims, scratch):
             (scratch / "without-wheel" / package.name).symlink_to(package)
     launch_cutile(run, scratch, shims() | {"PYTHONPATH": str(scratch / "without-wheel")}, "sm_80")
     assert counts(run)[0] >= 2
+
+
+def hopper_use(run, cubin):
+    """Whether a cubin has wgmma, and its static shared memory, by NVIDIA's own tools."""
+    (tools,) = peer("triton").glob("lib/*/site-packages/triton/backends/nvidia/bin")
+    usage = run(tools / "cuobjdump", "-res-usage", cubin).stdout
+    listing = run(tools / "nvdisasm", "--print-code", "--no-dataflow", cubin).stdout
+    return "HGMMA" in listing, int(re.search(r"SHARED:(\d+)", usage)[1])
+
+
+def test_cutile_gets_wgmma_and_large_shared_memory_on_sm_90(run, shims, scratch):
+    env = shims("--python", peer_python("cutile"), "--override-wheel") | STRICT
+    env["CUDA_TILE_CACHE_DIR"] = str(scratch / "cutile-cache")
+    run(peer_python("cutile"), PROGRAMS / "cutile_large_tiles.py", SUITE, scratch, env=env)
+    for name in "matmul", "attention":
+        has_wgmma, shared_bytes = hopper_use(run, scratch / f"{name}.cubin")
+        assert has_wgmma and shared_bytes > PORTABLE_SHARED_BYTES, name
+    listed = run("kiln", "ls", "--target", "sm_90a").stdout
+    assert "matmul" in listed and "attention" in listed
+
+
+@pytest.mark.long
+def test_tilegym_gets_wgmma_and_large_shared_memory_on_sm_90(run, shims, scratch):
+    env = shims() | STRICT | {"PYTHONPATH": f"{SUITE.parents[1]}:{SUITE.parent}"}
+    env["CUDA_TILE_CACHE_DIR"] = str(scratch / "cutile-cache")
+    run(peer_python("tilegym"), PROGRAMS / "tilegym_program.py", scratch, env=env, timeout=900)
+    for name in "matmul", "attention_128":
+        uses = [hopper_use(run, cubin) for cubin in scratch.glob(f"{name}.*.cubin")]
+        assert any(has_wgmma and size > PORTABLE_SHARED_BYTES for has_wgmma, size in uses), uses
+    assert counts(run)[0] >= len({cubin.read_bytes() for cubin in scratch.glob("*.cubin")})

@@ -79,6 +79,33 @@ def test_remarks_are_yaml_and_keep_the_cache(run, tileiras, server, scratch):
     assert server.call("stats")["hits"] == 1
 
 
+@pytest.mark.parametrize("line_info", [["--lineinfo"], []], ids=["as cuTile does", "bare"])
+def test_yaml_remarks_have_source_lines_on_a_hit_too(run, tileiras, server, scratch, line_info):
+    flags = ["--remark-format=yaml", "--remarks=all", "--remarks-output-file=remarks.yaml"]
+    words = [SUITE / "13.3/saxpy2d.tilebc", "--gpu-name", "sm_80", "-O3", *line_info]
+    texts = []
+    for _ in range(2):
+        assert run(tileiras, *words, *flags, server=server, cwd=scratch).stderr == ""
+        texts.append((scratch / "remarks.yaml").read_text())
+    assert texts[0] == texts[1] and server.call("stats")["hits"] == 1
+    _, remark, *_ = yaml.load_all(texts[0], yaml.BaseLoader)
+    place = remark["DebugLoc"]
+    line = (SUITE / place["File"]).read_text().splitlines()[int(place["Line"]) - 1]
+    assert remark["Function"] == "saxpy2d" and "ct.load" in line
+    printed = run(tileiras, *words, "--remarks=all", server=server, cwd=scratch).stderr
+    assert f":{place['Line']}:{place['Column']}: remark: {remark['Args'][0]['Remark']}\n" in printed
+
+
+@pytest.mark.parametrize(
+    ("chip", "target"),
+    [("sm_90", "sm_90a"), ("sm_100", "sm_100a"), ("sm_107", "sm_107a"), ("sm_100f", "sm_100f")],
+)
+def test_it_compiles_for_the_exact_chip(run, tileiras, server, scratch, chip, target):
+    run(tileiras, VADD, "--gpu-name", chip, "-o", scratch / "out", server=server)
+    reply = server.call("compile", source=VADD.read_bytes(), arch=target, emit="cubin")
+    assert (reply["cached"], reply["output"]) == ("hit", (scratch / "out").read_bytes())
+
+
 def test_errors_have_the_form_that_front_ends_parse(run, tileiras, shared_server, scratch):
     source = scratch / "bad"
     source.write_text('kiln 1\ntile kernel k(%x: f32) {\n%y = shl %x, %x at "model.py":12:5\n}\n')

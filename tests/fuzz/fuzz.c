@@ -19,7 +19,8 @@ static _Noreturn void report(const char *problem, const Compilation *compilation
 
 static bool ran_out(const Compilation *compilation) {
     CompileStatus status = compilation_error(compilation)->status;
-    return status == COMPILE_LIMIT || status == COMPILE_OUT_OF_MEMORY;
+    return status == COMPILE_LIMIT || status == COMPILE_OUT_OF_RESOURCES ||
+           status == COMPILE_OUT_OF_MEMORY;
 }
 
 static void check_round_trip(Compilation *original, const CompileOptions *options, IrForm form) {

@@ -39,10 +39,10 @@ def is_script(path: Path) -> bool:
 
 
 def find_ptxas() -> Path | None:
-    """The ptxas on PATH, else the one that deploy/setup.sh installs.
+    """The ptxas that deploy/setup.sh installs, else the one on PATH.
 
     Where PATH has only a wrapper script, the toolkit's own is taken: tests hash the binary.
     """
-    folders = [*os.get_exec_path(), "/usr/local/cuda/bin", str(DEPS / "cuda" / "bin")]
+    folders = [str(DEPS / "nvptx" / "bin"), *os.get_exec_path(), "/usr/local/cuda/bin"]
     found = [Path(path) for folder in folders if (path := shutil.which("ptxas", path=folder))]
     return min(found, key=is_script, default=None)

@@ -69,7 +69,7 @@ def private_environment(folder: Path) -> dict[str, str]:
     # Its compiles would upset tests that count them. The self-test's own tests switch it on.
     env["KILN_SELF_TEST"] = "off"
     if ptxas := find_ptxas():
-        env["PATH"] += f"{os.pathsep}{ptxas.parent}"
+        env["PATH"] = f"{ptxas.parent}{os.pathsep}{env['PATH']}"
     return env
 
 

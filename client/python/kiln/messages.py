@@ -44,6 +44,10 @@ class CompileError(KilnError):
     """The source is at fault."""
 
 
+class OutOfResources(CompileError):
+    """The kernel needs more registers or memory than it may have. A tuner tries smaller tiles."""
+
+
 class Unavailable(KilnError):
     """No server could be used."""
 
@@ -54,6 +58,8 @@ class FallbackWarning(UserWarning):
 
 def error_from_reply(error: Mapping[str, Any]) -> KilnError:
     code = error.get("code", "internal")
+    if code == "out_of_resources":
+        return OutOfResources(code, error.get("message", ""), error)
     of_source = code in ("invalid_input", "unsupported", "limit", "assembly_failed")
     return (CompileError if of_source else KilnError)(code, error.get("message", ""), error)
 
@@ -74,6 +80,7 @@ class Request:
     assembler: Literal["auto", "driver", "library", "ptxas"] | None = None
     toolchain: str | None = None
     driver_version: int | None = None
+    assembler_version: int | None = None
     dynamic_shared: bool | None = None
     workspace: bool | None = None
     precise_math: bool | None = None
@@ -128,6 +135,18 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Remark:
+    """Something that makes a kernel slower than it could be, and what to change."""
+
+    name: str
+    kernel: str
+    message: str
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
+
+
+@dataclass(frozen=True)
 class Result:
     output: bytes = field(repr=False)
     key: str
@@ -138,6 +157,8 @@ class Result:
     assembler: str | None = None
     toolchain: str | None = None
     report: str | None = None
+    arch: str | None = None
+    remarks: tuple[Remark, ...] = ()
 
 
 def _build(kind: type[T], values: Mapping[str, Any], **replaced: Any) -> T:
@@ -152,4 +173,5 @@ def result_from_reply(result: Mapping[str, Any]) -> Result:
         _build(Kernel, kernel, params=[_build(Parameter, each) for each in kernel["params"]])
         for kernel in result["kernels"]
     ]
-    return _build(Result, result, kernels=kernels)
+    remarks = [_build(Remark, remark) for remark in result.get("remarks", ())]
+    return _build(Result, result, kernels=kernels, remarks=remarks)

@@ -1,7 +1,7 @@
 /* Assembling and loading through the CUDA Driver API. libcuda.so.1 is loaded at run time, and the
  * little of its interface that is used is declared here, so that building needs no CUDA. */
+#include "compiler/target.h"
 #include "server/assembler/child/child.h"
-#include "server/assembler/targets.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -141,12 +141,12 @@ static bool start(Writer *reply) {
 }
 
 /* Makes a device of the target current, or failing that the first. */
-static bool enter_device(CubinTarget target, Writer *reply) {
+static bool enter_device(TargetName target, Writer *reply) {
     if (!start(reply))
         return false;
     Device *device = &driver.devices[0];
     for (int i = driver.device_count - 1; i >= 0; i--) {
-        if (driver.devices[i].target == target.number)
+        if (driver.devices[i].target == target.sm)
             device = &driver.devices[i];
     }
     int error = device->context ? CUDA_SUCCESS
@@ -181,9 +181,9 @@ static const char *flag_value(const ChildTask *task, const char *name) {
     return NULL;
 }
 
-static CubinTarget target_of(const ChildTask *task) {
-    CubinTarget target = {0};
-    cubin_target_parse(flag_value(task, "--gpu-name="), &target);
+static TargetName target_of(const ChildTask *task) {
+    TargetName target = {0};
+    target_parse(flag_value(task, "--gpu-name="), &target);
     return target;
 }
 
@@ -215,7 +215,7 @@ static void *number_option(uintptr_t number) {
 }
 
 static void assemble(const ChildTask *task, Writer *reply) {
-    CubinTarget target = target_of(task);
+    TargetName target = target_of(task);
     if (!enter_device(target, reply))
         return;
     static char info_log[LOG_BYTES];
@@ -234,7 +234,7 @@ static void assemble(const ChildTask *task, Writer *reply) {
         number_option(LOG_BYTES - 1),
         error_log,
         number_option(LOG_BYTES - 1),
-        number_option(base + target.number),
+        number_option(base + target.sm),
         number_option(1),
         number_option(level ? strtoul(level, NULL, 10) : 3),
         number_option(flag_value(task, "--generate-line-info") != NULL),

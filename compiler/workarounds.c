@@ -1,0 +1,33 @@
+/* Decides which of the assemblers' faults a compile must reckon with. */
+#include "compiler/workarounds.h"
+
+static const FaultInfo faults[] = {
+#define X(id, first_sm, last_sm, fixed_in, remedy, symptom) \
+    {first_sm, last_sm, fixed_in, REMEDY_##remedy, symptom},
+    ASSEMBLER_FAULTS(X)
+#undef X
+};
+
+const FaultInfo *fault_info(Fault fault) {
+    return &faults[fault];
+}
+
+bool fault_may_strike(Fault fault, const Target *target, AssemblerPromise promise) {
+    const FaultInfo *info = &faults[fault];
+    bool may_reach_later_chips = !promise.for_target_only && !target->suffix;
+    return promise.release < info->fixed_in && target->sm <= info->last_sm &&
+           (target->sm >= info->first_sm || may_reach_later_chips);
+}
+
+uint32_t lowest_equivalent_release(const Target *target, AssemblerPromise promise) {
+    AssemblerPromise any = {.for_target_only = promise.for_target_only};
+    uint32_t lowest = 0;
+    for (Fault fault = 0; fault < FAULT_COUNT; fault++) {
+        bool is_lifted =
+            fault_may_strike(fault, target, any) && !fault_may_strike(fault, target, promise);
+        if (is_lifted && faults[fault].remedy == REMEDY_SAFE_FORM &&
+            faults[fault].fixed_in > lowest)
+            lowest = faults[fault].fixed_in;
+    }
+    return lowest;
+}
