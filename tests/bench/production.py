@@ -29,6 +29,7 @@ from production.compilers import KILN, NVIDIA  # noqa: E402
 from production.export import MULTIPROCESSORS  # noqa: E402
 from production.remote import WorkerError, make_workers  # noqa: E402
 from production.schedule import Run  # noqa: E402
+from support.paths import find_tileiras  # noqa: E402
 
 # tileiras comes with cuTile, and the tools that read cubins come with Triton.
 PEERS = {"code": ["tilegym", "cutile", "triton"], "sim": ["tilegym"], "gpu": ["tilegym", "cutile"]}
@@ -90,7 +91,7 @@ def enter_compiler(
     folder = Path(stack.enter_context(scratch))
     if compiler == KILN:
         return folder, stack.enter_context(compilers.kiln_environment(folder, python))
-    tileiras = options.tileiras or compilers.find_tileiras()
+    tileiras = options.tileiras or find_tileiras()
     if not tileiras:
         sys.exit("NVIDIA's tileiras was not found: name it with --tileiras, or use --only kiln")
     return folder, compilers.nvidia_environment(folder, tileiras.absolute())
@@ -112,11 +113,12 @@ def compare_code(options: argparse.Namespace, arch: str, python: Path) -> bool:
             name: kinds[name](*enter_compiler(stack, options, name, python))
             for name in chosen_compilers(options)
         }
+        # A compiler's first run loads libraries and starts children, so it is not counted.
         for compiler in running.values():
-            compiler.measure(
-                modules[-1], arch
-            )  # The first run loads libraries and starts children.
-        for module in modules:
+            compiler.measure(modules[-1], arch)
+        for number, module in enumerate(modules):
+            if sys.stderr.isatty():
+                print(f"{number} of {len(modules)}", end="\r", file=sys.stderr)
             figures = {KILN: {}, NVIDIA: code_run.saved_figures(module, arch)}
             figures |= {name: each.measure(module, arch) for name, each in running.items()}
             results.append(code_report.Compiled(module, figures))

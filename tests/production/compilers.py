@@ -2,25 +2,16 @@
 
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from support import BIN, DEPS, ROOT, private_environment, program
+from support import BIN, ROOT, private_environment, program
 
 Environment = dict[str, str]
 KILN, NVIDIA = "kiln", "tileiras"
 COMPILE_SECONDS = 40
-
-
-def find_tileiras() -> Path | None:
-    """The one that deploy/setup.sh installs, or else one on PATH that is not Kiln's."""
-    installed = DEPS.glob("cutile/lib/*/site-packages/nvidia/cu13/bin/tileiras")
-    on_path = (shutil.which("tileiras", path=folder) for folder in os.get_exec_path())
-    found = [*installed, *(Path(path) for path in on_path if path)]
-    return next((path for path in found if path.resolve().name != "kiln"), None)
 
 
 def prepended(environment: Environment, name: str, *folders: Path) -> Environment:
@@ -55,7 +46,8 @@ def nvidia_environment(folder: Path, tileiras: Path) -> Environment:
 def kiln_environment(folder: Path, python: Path) -> Iterator[Environment]:
     """What `eval "$(kiln shims DIR)"` leaves, less the lines for Triton, which is a peer here."""
     before = plain_environment(folder)
-    shims = [program("kiln"), "shims", folder / "shims", "--override-wheel", "--python", python]
+    shims = [str(program("kiln")), "shims", str(folder / "shims"), "--override-wheel"]
+    shims += ["--python", str(python)]
     done = subprocess.run(shims, env=before, stdout=subprocess.PIPE, text=True)
     if done.returncode:
         sys.exit("kiln shims failed")

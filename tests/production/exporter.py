@@ -22,15 +22,17 @@ def name_of(kernel: Callable[..., None]) -> str:
 
 
 class Exporter:
+    """A job is one launch that an op needs. The modules of a job are the tuner's candidates."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.compile_tile = front_end.compile_tile
         self.modules: dict[bytes, dict[str, Any]] = {}
         self.workload = ""
         self.jobs = itertools.count()
-        self.search_job: int | None = None
+        self.search_job: int | None = None  # while a search is on
         self.searched: dict[str, tuple[int, int]] = {}  # a kernel's job and count of candidates
-        self.winner = 0
+        self.winner = 0  # the candidate that each search returns
         self.winners_to_try = 1
 
     def job_of(self, kernel: str) -> int:

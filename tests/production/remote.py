@@ -35,7 +35,7 @@ class Worker:
             )
         greeting = self.read(self.process, lambda _: None)
         if "workloads" not in greeting:
-            raise WorkerError(f"a worker could not start: {greeting['message']}")
+            raise WorkerError(f"a worker could not start, with {greeting['message']}")
         return greeting
 
     def ask(self, job: Record, on_event: Callable[[Record], None]) -> Record:

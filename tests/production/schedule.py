@@ -70,8 +70,8 @@ class Run:
         seconds: float = math.inf,
         picked: Sequence[int] = (),
     ) -> None:
-        self.picked = picked
         self.compiler = compiler
+        self.picked = picked
         self.workers = workers
         self.output = output
         self.started = time.monotonic()
@@ -163,9 +163,8 @@ class Run:
                 workload = left.pop(0)
             candidates = sorted(self.right[workload], key=lambda c: [-1] if c == "library" else c)
             job = {"job": "time", "workload": workload}
-            outcome = worker.ask(
-                job | {"candidates": candidates}, partial(self.note_time, workload)
-            )
+            on_event = partial(self.note_time, workload)
+            outcome = worker.ask(job | {"candidates": candidates}, on_event)
             if outcome["status"] != "right":
                 self.write(job | outcome)
 

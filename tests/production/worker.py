@@ -31,8 +31,13 @@ def main() -> None:
 
     if device != "cuda":
         no_gpu.install(folder / str(os.getpid()), device, SIMULATED_MULTIPROCESSORS)
-    from production.trials import Trials  # imports torch, which must come after the line above
+    # torch must be imported after the stand-in device is installed.
+    import torch
 
+    from production.trials import Trials
+
+    if device == "cuda" and not torch.cuda.is_available():
+        sys.exit("torch finds no GPU. Without one, use `code` and `sim` in place of `gpu`.")
     trials = Trials(folder, emit, on_gpu=device == "cuda")
     emit("done", **trials.describe())
     for line in sys.stdin:

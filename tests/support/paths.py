@@ -46,3 +46,11 @@ def find_ptxas() -> Path | None:
     folders = [str(DEPS / "nvptx" / "bin"), *os.get_exec_path(), "/usr/local/cuda/bin"]
     found = [Path(path) for folder in folders if (path := shutil.which("ptxas", path=folder))]
     return min(found, key=is_script, default=None)
+
+
+def find_tileiras() -> Path | None:
+    """NVIDIA's: the one that deploy/setup.sh installs, or else one on PATH."""
+    installed = DEPS.glob("cutile/lib/*/site-packages/nvidia/cu13/bin/tileiras")
+    on_path = (shutil.which("tileiras", path=folder) for folder in os.get_exec_path())
+    found = [*installed, *(Path(path) for path in on_path if path)]
+    return next((path for path in found if path.resolve().name != "kiln"), None)
