@@ -9,6 +9,7 @@
 #include "client/guard/verdict.h"
 #include "client/lib/session.h"
 
+#define CANNOT_LIST_FORMAT "the self-test cannot list the GPUs: %s"
 #define NO_NVIDIA_ADVICE                                                                           \
     "NVIDIA's tileiras must compile for it, but was not found: install nvidia-cuda-tileiras, and " \
     "run `kiln shims` again"

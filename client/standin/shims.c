@@ -199,7 +199,7 @@ static void test_gpus(const Shims *shims) {
     guard_consult(&guard, session, GUARD_INSIST);
     session_close(session);
     if (*guard.gpus.problem)
-        cli_error(0, "the self-test cannot list the GPUs: %s", guard.gpus.problem);
+        cli_error(0, CANNOT_LIST_FORMAT, guard.gpus.problem);
     for (size_t index = 0; index < guard.gpus.chip_count; index++) {
         const Verdict *verdict = &guard.verdicts[index];
         VerdictText words = guard_describe(&guard, verdict);

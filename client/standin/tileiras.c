@@ -286,6 +286,8 @@ static int compile_for_rejected_chip(const Call *call, const Verdict *verdict) {
 
 static int compile_guarded(Call *call, Session *session) {
     guard_consult(&call->guard, session, GUARD_ENSURE);
+    if (*call->guard.gpus.problem)
+        cli_error(0, CANNOT_LIST_FORMAT, call->guard.gpus.problem);
     const Verdict *verdict = guard_verdict(&call->guard, call->arch);
     if (verdict && verdict->status == VERDICT_REJECTED)
         return compile_for_rejected_chip(call, verdict);

@@ -2,9 +2,11 @@
 #include "tests/driver/driver.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 
 enum { MAX_DEVICES = 8, MAX_CONTEXT_DEPTH = 16, DEFAULT_VERSION = 13000 };
 
@@ -171,6 +173,8 @@ EXPORT cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice d
         [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK] = 48 * 1024,
         [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
         [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 4,
+        [CU_DEVICE_ATTRIBUTE_COMPUTE_MODE] =
+            getenv("CUDA_TEST_EXCLUSIVE") ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : 0,
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = target / 10,
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = target % 10,
         [CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH] = 1,
@@ -180,11 +184,22 @@ EXPORT cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice d
     return CUDA_SUCCESS;
 }
 
+/* In exclusive mode, the first process to ask has the devices until it ends. */
+static bool claim_devices(void) {
+    static int claim = -1;
+    const char *path = getenv("CUDA_TEST_EXCLUSIVE");
+    if (path && claim < 0)
+        claim = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0666);
+    return !path || flock(claim, LOCK_EX | LOCK_NB) == 0;
+}
+
 EXPORT cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     ENTER(NEEDS_INIT);
     *context = context_of(device);
     if (!*context)
         return CUDA_ERROR_INVALID_DEVICE;
+    if (!claim_devices())
+        return CUDA_ERROR_DEVICE_UNAVAILABLE;
     (*context)->references++;
     return CUDA_SUCCESS;
 }

@@ -108,6 +108,59 @@ def switched_off(message):
     return found[1]
 
 
+def test_every_technique_and_risky_form_is_launched_as_cutile_would(machine):
+    finding = machine.doctor("--gpu")
+    assert finding.startswith("sm_90 passed") and finding.endswith(f"using {','.join(TECHNIQUES)}")
+    launches = machine.launches()
+    assert all(" block=1,1,1 shared=0\n" in launch for launch in launches)
+    assert all(".target sm_90a" in launch for launch in launches)
+    forms = [INSTRUCTIONS[name] for name in TECHNIQUES]  # A new technique needs a pattern above.
+    forms += [WGMMA_FROM_REGISTERS, r"ldmatrix.*\.trans", r"mma\.sync.*e4m3", r"cp\.async\.wait"]
+    # The last two operands of wgmma say which of its matrices is transposed.
+    forms += [r"wgmma\.mma_async.*, 1, 0;", r"wgmma\.mma_async.*, 0, 1;"]
+    assert [form for form in forms if not re.search(form, "".join(launches))] == []
+
+
+@long
+@pytest.mark.parametrize("chip", [75, 80, 86, 89, 100, 103, 110, 120, 121])
+def test_other_chips_pass_with_no_technique_left_out(machine, chip):
+    finding = machine.doctor("--gpu", devices=f"sm_{chip}")
+    assert finding.startswith(f"sm_{chip} passed") and "none uses" not in finding
+
+
+def test_a_wrong_technique_is_switched_off_for_the_stand_in(machine):
+    machine.shims(env={"KILN_SELF_TEST": "off"})
+    sound_version = machine.version(env={"KILN_SELF_TEST": "off"})
+    assert b"wgmma" in machine.compile(MATMUL, env={"KILN_SELF_TEST": "off"})[1]
+    assert machine.launches() == []
+
+    message = machine.shims(kernel_fault=f"{WGMMA_FROM_REGISTERS}=wrong")
+    assert switched_off(message) == "wgmma" and "chained_products gave c[0] = " in message
+    confirmed = {launch.split()[0]: launch for launch in machine.launches()}
+    assert "mma.sync" in confirmed["chained_products"] and "wgmma" not in str(confirmed)
+
+    assert machine.version() == sound_version + "Without wgmma on sm_90, by the self-test\n"
+    messages, cubin = machine.compile(MATMUL)
+    assert switched_off(messages) == "wgmma"
+    assert b"wgmma" not in cubin and b"mma.sync" in cubin and b"cp.async" in cubin
+    request = {"source": MATMUL.read_bytes(), "arch": "sm_90a", "emit": "cubin", "line_info": True}
+    reply = machine.server.call("compile", **request, disable=["wgmma"])
+    assert (reply["cached"], reply["output"]) == ("hit", cubin)
+    assert reply["key"] != machine.server.call("compile", **request)["key"]
+
+    assert machine.shims() == message and switched_off(machine.doctor()) == "wgmma"
+    assert machine.launches() == []
+    assert "passed" in machine.doctor("--gpu") and machine.version() == sound_version
+
+
+@long
+@pytest.mark.parametrize("name", TECHNIQUES)
+def test_each_techniques_fault_is_traced_to_it(machine, name):
+    finding = machine.doctor("--gpu", kernel_fault=f"{INSTRUCTIONS[name]}=wrong", status=3)
+    assert switched_off(finding) == ("mma,fp8-mma,wgmma" if name == "mma" else name)
+    assert re.findall(r"with ([\w-]+), ", finding) == [name]
+
+
 @long
 def test_two_faults_are_both_found(machine):
     finding = machine.doctor("--gpu", kernel_fault=r"stmatrix|cp\.async=wrong", status=3)
@@ -218,6 +271,26 @@ def test_a_new_driver_is_tested_before_the_next_compile(turing):
         upgrade()
         messages, cubin = turing.compile(MATMUL, env=own, fault=fault)
         assert "not tested again yet" in messages and b"ldmatrix" not in cubin
+    assert "cannot list the GPUs" in messages
+
+
+@long
+def test_a_new_assembler_is_tested_before_the_next_compile(turing, start_server, ptxas):
+    def use_assembler(name):
+        """Only a program can be swapped, so it claims to be newer than any library."""
+        path = turing.folder / name / "ptxas"
+        path.parent.mkdir()
+        path.write_text(
+            f'#!/bin/sh\n# {name}\n[ "$1" = --version ] && echo "release 13.99," && exit\n'
+            f'exec "{ptxas}" "$@"\n'
+        )
+        path.chmod(0o755)
+        turing.server = start_server("--toolchain", path)
+
+    use_assembler("old")
+    assert turing.shims() == "" and turing.launches()
+    use_assembler("new")
+    assert "Without ldmatrix" in turing.version(kernel_fault="ldmatrix=wrong")
 
 
 @long
@@ -256,9 +329,13 @@ def test_with_no_gpu_shims_is_quiet_and_starts_no_server(run, scratch, machine):
     assert "cannot be listed" in machine.doctor("--gpu", fault="cuInit=999", status=3)
 
 
-def test_doctor_tests_the_server_that_its_flag_names(turing, run, server):
-    run("kiln", "doctor", "--gpu", NO_CUTILE, "--server", server.address, env=turing.environment())
-    assert server.call("stats")["entries"] >= len({each.split()[0] for each in turing.launches()})
+def test_the_named_server_compiles_and_leaves_an_exclusive_gpu_free(turing, run, start_server):
+    turing.folder.chmod(0o777)  # The server's assembler may run as another user.
+    env = turing.environment(exclusive=turing.folder / "claim")
+    server = start_server(env=env)
+    run("kiln", "doctor", "--gpu", NO_CUTILE, "--server", server.address, env=env)
+    kernels = {launch.split()[0] for launch in turing.launches()}
+    assert server.call("stats")["entries"] >= len(kernels) > 1
 
 
 def test_techniques_are_switched_off_by_hand(machine):

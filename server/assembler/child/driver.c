@@ -21,7 +21,7 @@ enum {
     CUDA_ERROR_SHARED_OBJECT_SYMBOL_NOT_FOUND = 302,
     CUDA_ERROR_NOT_FOUND = 500,
 };
-enum { DEVICE_MAJOR = 75, DEVICE_MINOR = 76 };
+enum { DEVICE_COMPUTE_MODE = 20, DEVICE_MAJOR = 75, DEVICE_MINOR = 76 };
 enum { FUNCTION_SHARED_BYTES = 1, FUNCTION_LOCAL_BYTES = 3, FUNCTION_REGISTERS = 4 };
 enum {
     JIT_INFO_LOG = 3,
@@ -57,8 +57,8 @@ enum { JIT_INPUT_PTX = 1, TARGET_CHIP_BASE = 0x10000, TARGET_FAMILY_BASE = 0x200
 
 typedef struct {
     int handle;
-    uint32_t target;
-    void *context; /* made at the first use, since each takes memory on the device */
+    uint32_t target; /* 0 if it admits one process at a time, which must be left to the user */
+    void *context;   /* made at the first use, since each takes memory on the device */
 } Device;
 
 static struct {
@@ -116,12 +116,15 @@ static int find_devices(void) {
         Device *device = &driver.devices[i];
         int major = 0;
         int minor = 0;
+        int mode = 0;
         error = driver.cuDeviceGet(&device->handle, i);
         if (error == CUDA_SUCCESS)
             error = driver.cuDeviceGetAttribute(&major, DEVICE_MAJOR, device->handle);
         if (error == CUDA_SUCCESS)
             error = driver.cuDeviceGetAttribute(&minor, DEVICE_MINOR, device->handle);
-        device->target = (uint32_t)(major * 10 + minor);
+        if (error == CUDA_SUCCESS)
+            error = driver.cuDeviceGetAttribute(&mode, DEVICE_COMPUTE_MODE, device->handle);
+        device->target = mode ? 0 : (uint32_t)(major * 10 + minor);
     }
     if (error != CUDA_SUCCESS)
         return error;
