@@ -135,7 +135,7 @@ def test_a_wrong_technique_is_switched_off_for_the_stand_in(machine):
     assert machine.launches() == []
 
     message = machine.shims(kernel_fault=f"{WGMMA_FROM_REGISTERS}=wrong")
-    assert switched_off(message) == "wgmma" and "chained_products gave c[0] = " in message
+    assert switched_off(message) == "wgmma" and re.search(r"gave c\[\d\] = .* instead of", message)
     confirmed = {launch.split()[0]: launch for launch in machine.launches()}
     assert "mma.sync" in confirmed["chained_products"] and "wgmma" not in str(confirmed)
 
@@ -157,7 +157,9 @@ def test_a_wrong_technique_is_switched_off_for_the_stand_in(machine):
 @pytest.mark.parametrize("name", TECHNIQUES)
 def test_each_techniques_fault_is_traced_to_it(machine, name):
     finding = machine.doctor("--gpu", kernel_fault=f"{INSTRUCTIONS[name]}=wrong", status=3)
-    assert switched_off(finding) == ("mma,fp8-mma,wgmma" if name == "mma" else name)
+    # Only products use these, so without tensor cores they cannot be tested, and stay off.
+    untestable = ",fp8-mma,wgmma,stmatrix" if name == "mma" else ""
+    assert switched_off(finding) == name + untestable
     assert re.findall(r"with ([\w-]+), ", finding) == [name]
 
 
