@@ -43,7 +43,7 @@ Value emit_fold(Emitter *emitter, const Node *fold);
 /* From the working type to the fold's own. */
 Piece fold_round(const Emitter *emitter, const Node *fold, Value total);
 
-/* split.c */
-void emit_split(Emitter *emitter, AxisSet split);
+/* split.c: emits the present tiling with the loops of these axes shared among blocks. */
+void emit_split(const Emitter *unsplit, AxisSet axes);
 
 #endif

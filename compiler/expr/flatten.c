@@ -34,23 +34,6 @@ static bool all_walk_as_one(Builder *builder, const NodeList *nodes, unsigned ou
     return true;
 }
 
-/* Whether the stage touches nothing that a store of the kernel may also touch, nor the reverse. */
-static bool is_isolated(const Lowering *lowering, const Stage *stage) {
-    for (uint32_t index = 0; index < lowering->accesses.count; index++) {
-        const MemoryAccess *store = lowering->accesses.items[index];
-        if (!access_is_store(store))
-            continue;
-        job_poll(lowering->job);
-        for (uint32_t other = 0; other < lowering->accesses.count; other++) {
-            const MemoryAccess *access = lowering->accesses.items[other];
-            if (other != index && (access->stage == stage || store->stage == stage) &&
-                windows_may_meet(lowering, &access->touched, &store->touched))
-                return false;
-        }
-    }
-    return true;
-}
-
 /* Hazards are checked along the parallel axes, so joining any other needs there to be none. */
 static bool can_join(Lowering *lowering, const Stage *stage, unsigned outer, unsigned inner) {
     AxisSet pair = axis_bit(outer) | axis_bit(inner);
@@ -61,7 +44,7 @@ static bool can_join(Lowering *lowering, const Stage *stage, unsigned outer, uns
         return false;
     return all_walk_as_one(lowering->builder, &stage->stores, outer, inner) &&
            all_walk_as_one(lowering->builder, &stage->nodes, outer, inner) &&
-           ((stage->parallel & pair) == pair || is_isolated(lowering, stage));
+           ((stage->parallel & pair) == pair || !stage->may_overlap);
 }
 
 static void join_axes(Builder *builder, Stage *stage, unsigned outer, unsigned inner) {

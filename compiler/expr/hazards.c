@@ -173,12 +173,17 @@ static void check_self_overlap(Lowering *lowering, const MemoryAccess *store) {
     }
 }
 
-void expr_check_hazards(Lowering *lowering) {
-    lowering->is_parallel = build_bool(lowering->builder, true);
-    lowering->may_retile = lowering->is_parallel;
-    for (uint32_t index = 0; index < lowering->stages.count; index++)
-        lowering->stages.items[index]->may_split = lowering->is_parallel;
-    uint32_t check_count = 0;
+static void add_overlap(Lowering *lowering, MemoryAccess *access, MemoryAccess *store) {
+    if (lowering->overlaps.count == LIMIT_OVERLAP_CHECKS)
+        job_fail(lowering->job, COMPILE_LIMIT, store->node->op->location,
+                 "over %u pairs of accesses may overlap; declare pointers no_alias",
+                 LIMIT_OVERLAP_CHECKS);
+    SCRATCH_PUSH(lowering->job, lowering->overlaps, ((Overlap){access, store}));
+    access->stage->may_overlap = true;
+    store->stage->may_overlap = true;
+}
+
+void expr_find_overlaps(Lowering *lowering) {
     for (uint32_t index = 0; index < lowering->accesses.count; index++) {
         MemoryAccess *store = lowering->accesses.items[index];
         if (!access_is_store(store))
@@ -186,15 +191,21 @@ void expr_check_hazards(Lowering *lowering) {
         check_self_overlap(lowering, store);
         for (uint32_t other = 0; other < lowering->accesses.count; other++) {
             MemoryAccess *access = lowering->accesses.items[other];
-            if ((access_is_store(access) && other >= index) ||
-                !windows_may_meet(lowering, &access->touched, &store->touched))
-                continue;
-            if (++check_count > LIMIT_OVERLAP_CHECKS)
-                job_fail(lowering->job, COMPILE_LIMIT, store->node->op->location,
-                         "over %u pairs of accesses may overlap; declare pointers no_alias",
-                         LIMIT_OVERLAP_CHECKS);
-            check_pair(lowering, access, store);
+            if ((!access_is_store(access) || other < index) &&
+                windows_may_meet(lowering, &access->touched, &store->touched))
+                add_overlap(lowering, access, store);
         }
+    }
+}
+
+void expr_check_hazards(Lowering *lowering) {
+    lowering->is_parallel = build_bool(lowering->builder, true);
+    lowering->may_retile = lowering->is_parallel;
+    for (uint32_t index = 0; index < lowering->stages.count; index++)
+        lowering->stages.items[index]->may_split = lowering->is_parallel;
+    for (uint32_t index = 0; index < lowering->overlaps.count; index++) {
+        const Overlap *overlap = &lowering->overlaps.items[index];
+        check_pair(lowering, overlap->access, overlap->store);
     }
     if (value_is_constant(lowering->is_parallel) && !lowering->is_parallel->immediate)
         job_warn(lowering->job,

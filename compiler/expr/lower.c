@@ -40,6 +40,7 @@ void expr_lower(Job *job, Module *module, Function *kernel) {
 
     expr_find_shapes(&lowering);
     expr_plan_stages(&lowering);
+    expr_find_overlaps(&lowering);
     for (uint32_t index = 0; index < lowering.stages.count; index++) {
         expr_schedule(&lowering, lowering.stages.items[index]);
         expr_list_tilings(&lowering, lowering.stages.items[index]);

@@ -108,6 +108,12 @@ typedef struct MemoryAccess {
     bool is_ordered; /* it may meet a store, or is one that may meet something */
 } MemoryAccess;
 
+/* A store, and another access that may touch the same memory. */
+typedef struct {
+    MemoryAccess *access;
+    MemoryAccess *store;
+} Overlap;
+
 typedef struct {
     Value extent;
     int64_t tile;
@@ -140,6 +146,7 @@ typedef struct Stage {
     NodeList body;      /* the nodes in no loop of an axis */
     int innermost;      /* the loop that holds the stores */
     AxisSet contiguous; /* some access has stride 1 along these */
+    bool may_overlap;   /* one of its accesses is in an Overlap */
     TilingList tilings;
     Value may_split; /* false when blocks that shared a loop could see each other's stores */
 } Stage;
@@ -159,6 +166,7 @@ typedef struct {
     bool has_own_grid;
     LIST(Stage *) stages;
     LIST(MemoryAccess *) accesses;
+    LIST(Overlap) overlaps;
     uint64_t node_count;
     Value is_parallel; /* false when a dependence could cross blocks, so that one does all */
     Value may_retile;  /* false when a dependence stays in one block only with the plain tilings */
@@ -262,6 +270,9 @@ void expr_list_tilings(Lowering *lowering, Stage *stage);
 void expr_settle_tilings(Lowering *lowering, Stage *stage);
 
 /* hazards.c */
+/* Lists the overlaps that the pointers allow. */
+void expr_find_overlaps(Lowering *lowering);
+/* Works out what the overlaps forbid, now or at the launch. It needs the tilings. */
 void expr_check_hazards(Lowering *lowering);
 
 /* pieces.c */

@@ -311,7 +311,7 @@ static void emit_reset(const Split *split, Value blocks) {
     emit_close_branch(emitter, branch);
 }
 
-void emit_split(Emitter *unsplit, AxisSet axes) {
+void emit_split(const Emitter *unsplit, AxisSet axes) {
     Emitter emitter = *unsplit;
     Builder *builder = emitter.builder;
     const Stage *stage = emitter.stage;

@@ -100,6 +100,17 @@ def test_the_grid_follows_the_tiles(engines):
     assert blocks_for(engines, rows=0, columns=8) == 1
 
 
+@pytest.mark.parametrize("name", MATRIX_KERNELS)
+def test_the_grid_can_be_evaluated_from_left_to_right(engines, name):
+    """Terms of the grammar are replaced by 0, innermost first. A sum may hold no bare product."""
+    engines.compile(MATRIX_KERNELS[name].source, workspace=True)
+    text = re.sub(r"rows|columns|\d+", "0", engines.reply["kernels"][0]["grid"][0])
+    term = r"(ceil_div|min|max)\(0( \* 0)*, 0( \* 0)*\)|\(0 [-+*] 0\)"
+    while re.search(term, text):
+        text = re.sub(term, "0", text)
+    assert text == "0"
+
+
 def test_two_narrow_axes_fill_a_tile(engines):
     source = kernel(
         "%in: ptr<i32> no_alias, %out: ptr<i32>, %batch: i32, %m: i32, %n: i32, %size: i32",
