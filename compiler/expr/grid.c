@@ -123,7 +123,7 @@ typedef struct {
     const char *is_taken;
 } Choice;
 
-/* This follows count_parts and tiling_split. */
+/* The same arithmetic as count_parts and tiling_split in split.c. */
 static Choice describe_split(const Lowering *lowering, const Tiling *tiling, Choice unsplit) {
     Job *job = lowering->job;
     const char *steps = NULL;
