@@ -79,6 +79,13 @@ def shared_server():
         yield running
 
 
+@pytest.fixture
+def connection(shared_server):
+    """A connection to `shared_server`."""
+    with shared_server.connect() as client:
+        yield client
+
+
 @pytest.fixture(autouse=True)
 def shared_server_survives(request):
     """Shows a crash's log at the test that caused it, and gives later tests a new server."""

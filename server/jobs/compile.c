@@ -2,39 +2,15 @@
 #include "server/jobs/compile.h"
 
 #include "compiler/compiler.h"
-#include "server/assembler/targets.h"
+#include "server/jobs/choices.h"
 #include "server/jobs/ptx_outline.h"
 #include "server/jobs/remarks.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdlib.h>
 
 #define DEFAULT_TARGET "sm_80"
-
-/* The compiler has its own list of targets, and for PTX input the assembler decides. */
-enum { OLDEST_TARGET = 50, OLDEST_CURRENT_TARGET = 75, MAX_OPT_LEVEL = 3, TARGET_BYTES = 16 };
-
-/* The parameters that decide the result. It has no padding, because its bytes are hashed. */
-typedef struct {
-    char arch[TARGET_BYTES]; /* empty when not given */
-    uint32_t grid[3];
-    uint32_t driver_release;
-    uint32_t assembler_release; /* of whatever will assemble PTX output */
-    uint32_t assembler;         /* an AssemblerKind */
-    Features disabled;
-    uint8_t opt_level;
-    bool has_grid;
-    bool line_info;
-    bool dynamic_shared;
-    bool workspace;
-    bool precise_math;
-    bool emits_cubin;
-    bool assembles;
-    bool remarks;
-    bool dump_passes;
-    uint8_t unused[2];
-} Choices;
+#define OLDEST_CURRENT_TARGET 75
 
 typedef struct {
     Choices choices;
@@ -46,92 +22,9 @@ typedef struct {
     CompileOutput output;
     Toolchain toolchain;
     char compiler[96];
-    char options[256];
+    Writer options;
     char kernel_names[CACHE_TEXT_LIMIT_BYTES];
 } Compile;
-
-static const char *read_grid(const msgpack_object *grid, Choices *choices) {
-    static const char wrong[] = "`grid` must be 1 to 3 integers below 2^32, such as [128, 4]";
-    if (grid->via.array.size < 1 || grid->via.array.size > 3)
-        return wrong;
-    choices->has_grid = true;
-    for (uint32_t axis = 0; axis < 3; axis++) {
-        const msgpack_object *extent =
-            axis < grid->via.array.size ? &grid->via.array.ptr[axis] : NULL;
-        if (extent &&
-            (extent->type != MSGPACK_OBJECT_POSITIVE_INTEGER || extent->via.u64 > UINT32_MAX))
-            return wrong;
-        choices->grid[axis] = extent ? (uint32_t)extent->via.u64 : 1;
-    }
-    return NULL;
-}
-
-/* 0 when the name is malformed. */
-static unsigned target_sm(const Choices *choices) {
-    TargetName name;
-    return target_parse(choices->arch, &name) ? name.sm : 0;
-}
-
-static bool read_target(Span arch, Choices *choices) {
-    if (!arch.data || arch.size >= sizeof choices->arch)
-        return false;
-    memcpy(choices->arch, arch.data, arch.size);
-    return target_sm(choices) >= OLDEST_TARGET;
-}
-
-static const char *read_disabled(const msgpack_object *names, Features *disabled) {
-#define X(id, name, summary) " " name
-    static const char wrong[] = "`disable` must list techniques from these:" TECHNIQUES(X);
-#undef X
-    for (uint32_t i = 0; names && i < names->via.array.size; i++) {
-        Span name = value_bytes(&names->via.array.ptr[i]);
-        Features feature = feature_named(name.data, name.size);
-        if (!feature)
-            return wrong;
-        *disabled |= feature;
-    }
-    return NULL;
-}
-
-/* Returns null, or what is wrong. */
-static const char *read_choices(const msgpack_object *params, Choices *choices) {
-    Span arch = field_bytes(params, "arch");
-    Span emit = field_bytes(params, "emit");
-    Span assembler = field_bytes(params, "assembler");
-    const msgpack_object *grid = field(params, "grid");
-    uint64_t opt_level = field_uint(params, "opt_level", MAX_OPT_LEVEL);
-    uint64_t driver_release = field_uint(params, "driver_version", 0);
-    uint64_t assembler_release = field_uint(params, "assembler_version", 0);
-    AssemblerKind kind = ASSEMBLER_AUTO;
-    *choices = (Choices){
-        .opt_level = (uint8_t)opt_level,
-        .driver_release = (uint32_t)driver_release,
-        .assembler_release = (uint32_t)assembler_release,
-        .line_info = field_bool(params, "line_info", false),
-        .dynamic_shared = field_bool(params, "dynamic_shared", false),
-        .workspace = field_bool(params, "workspace", false),
-        .precise_math = field_bool(params, "precise_math", false),
-        .emits_cubin = span_is(emit, "cubin"),
-        .remarks = field_bool(params, "remarks", false),
-        .dump_passes = field_bool(params, "dump_passes", false),
-    };
-    choices->assembles = choices->emits_cubin || field_bool(params, "validate", false);
-    if (arch.data && !read_target(arch, choices))
-        return "`arch` must name a target, such as sm_80 or sm_90a";
-    if (emit.data && !choices->emits_cubin && !span_is(emit, "ptx"))
-        return "`emit` must be ptx or cubin";
-    if (assembler.data && !assembler_kind_parse(assembler.data, assembler.size, &kind))
-        return "`assembler` must be auto, driver, library or ptxas";
-    if (opt_level > MAX_OPT_LEVEL)
-        return "`opt_level` must be 0 to 3";
-    if (driver_release > UINT32_MAX)
-        return "`driver_version` must be a CUDA version, such as 12080 for 12.8";
-    if (assembler_release > UINT32_MAX)
-        return "`assembler_version` must be a CUDA version, such as 13040 for 13.4";
-    choices->assembler = kind;
-    const char *wrong = grid ? read_grid(grid, choices) : NULL;
-    return wrong ? wrong : read_disabled(field(params, "disable"), &choices->disabled);
-}
 
 /* Bytecode names its own files, and its callers often give it a temporary name. */
 static bool is_bytecode(Span source) {
@@ -152,7 +45,7 @@ static bool gives_remarks(const Choices *choices) {
 
 static bool identify(const Caller *caller, const msgpack_object *params, Identity *identity) {
     Choices choices;
-    const char *wrong = read_choices(params, &choices);
+    const char *wrong = choices_read(params, &choices);
     if (wrong)
         return reply_fail(caller, ERROR_BAD_REQUEST, "%s", wrong);
     identity->source = field_bytes(params, "source");
@@ -206,10 +99,10 @@ static bool fail_compilation(Job *job, const Compile *compile) {
 static void settle_target(Compile *compile) {
     Choices *choices = &compile->choices;
     if (!choices->arch[0])
-        read_target(span_of(DEFAULT_TARGET), choices);
+        choices_read_target(span_of(DEFAULT_TARGET), choices);
     const char *settled = choices->emits_cubin ? target_for_cubin(choices->arch) : choices->arch;
     if (settled != choices->arch)
-        read_target(span_of(settled), choices);
+        choices_read_target(span_of(settled), choices);
     compile->target = compile->is_ptx ? NULL : target_find(choices->arch);
 }
 
@@ -262,17 +155,17 @@ static bool read_ir(Job *job, Compile *compile) {
 
 static bool settle_ptx_target(Job *job, Span declared, Choices *choices) {
     Choices own = {0};
-    unsigned needed_sm = read_target(declared, &own) ? target_sm(&own) : 0;
+    unsigned needed_sm = choices_read_target(declared, &own) ? choices_sm(&own) : 0;
     if (!choices->arch[0]) {
         if (declared.size == 0)
             return job_set_error(job, ERROR_INVALID_INPUT,
                                  "the PTX names no target: add .target sm_80");
         /* nvcc long wrote sm_52 by default, for which today's assemblers build nothing. */
         bool is_current = needed_sm >= OLDEST_CURRENT_TARGET;
-        return read_target(is_current ? declared : span_of(DEFAULT_TARGET), choices);
+        return choices_read_target(is_current ? declared : span_of(DEFAULT_TARGET), choices);
     }
     /* An assembler would say so itself. */
-    if (!choices->assembles && needed_sm > target_sm(choices))
+    if (!choices->assembles && needed_sm > choices_sm(choices))
         return job_set_error(job, ERROR_UNSUPPORTED,
                              "the PTX needs %s, which is newer than %s: choose another target",
                              own.arch, choices->arch);
@@ -313,46 +206,12 @@ static bool choose_toolchain(Job *job, Compile *compile) {
     return chosen;
 }
 
-__attribute__((format(printf, 2, 3))) static void add_option(Compile *compile, const char *format,
-                                                             ...) {
-    size_t size = strlen(compile->options);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(compile->options + size, sizeof compile->options - size, format, arguments);
-    va_end(arguments);
-}
-
-static void describe_options(Compile *compile) {
-    const Choices *choices = &compile->choices;
-    char grid[48] = "";
-    if (choices->has_grid)
-        snprintf(grid, sizeof grid, " --grid %u,%u,%u", choices->grid[0], choices->grid[1],
-                 choices->grid[2]);
-    snprintf(
-        compile->options, sizeof compile->options, "-O%u%s%s%s%s%s%s", choices->opt_level,
-        choices->line_info ? " --lineinfo" : "", choices->dynamic_shared ? " --dynamic-shared" : "",
-        choices->workspace ? " --workspace" : "", choices->precise_math ? " --precise-math" : "",
-        choices->assembles && !choices->emits_cubin ? " --validate" : "", grid);
-    if (choices->remarks)
-        add_option(compile, " --remarks");
-    if (choices->assembler_release)
-        add_option(compile, " --assembler-version %u.%u", RELEASE_MAJOR(choices->assembler_release),
-                   RELEASE_MINOR(choices->assembler_release));
-    const char *separator = " --disable ";
-    for (Technique technique = 0; technique < TECHNIQUE_COUNT; technique++) {
-        if (!(choices->disabled & 1u << technique))
-            continue;
-        add_option(compile, "%s%s", separator, technique_name(technique));
-        separator = ",";
-    }
-}
-
 static bool prepare(Job *job) {
     Compile *compile = calloc(1, sizeof *compile);
     if (!compile)
         return job_set_memory_error(job);
     job->state = compile;
-    const char *wrong = read_choices(&job->params, &compile->choices);
+    const char *wrong = choices_read(&job->params, &compile->choices);
     if (wrong)
         return job_set_error(job, ERROR_BAD_REQUEST, "%s", wrong);
     compile->source = field_bytes(&job->params, "source");
@@ -363,7 +222,6 @@ static bool prepare(Job *job) {
         .space = "compile",
         .target = compile->choices.arch,
         .emit = compile->choices.emits_cubin ? "cubin" : "ptx",
-        .options = compile->options,
         .compiler = compile->compiler,
         .kernels = compile->kernel_names,
     };
@@ -374,7 +232,10 @@ static bool prepare(Job *job) {
     /* Lowering depends on the assembler. A fault in the input is the better error, if both fail. */
     bool has_toolchain = !compile->choices.assembles || choose_toolchain(job, compile);
     drop_idle_choices(compile);
-    describe_options(compile);
+    choices_describe(&compile->choices, &compile->options);
+    if (compile->options.failed)
+        return job_set_memory_error(job);
+    job->facts.options = compile->options.data;
     return (compile->is_ptx || read_ir(job, compile)) && has_toolchain;
 }
 
@@ -565,6 +426,7 @@ static void release(Job *job) {
     Compile *compile = job->state;
     if (compile->compilation)
         compilation_destroy(compile->compilation);
+    writer_free(&compile->options);
     free(compile);
 }
 

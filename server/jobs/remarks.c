@@ -19,6 +19,8 @@ static void add_line(Writer *report, const CompileRemark *remark) {
     if (place->line)
         writer_printf(report, "%s:%u:%u: ", place->file ? place->file : "input", place->line,
                       place->column);
+    else
+        writer_printf(report, "%s: ", remark->kernel);
     writer_printf(report, "remark: %s\n", remark->message);
 }
 
@@ -55,22 +57,21 @@ static void remark_on_resources(const Remarks *remarks, const KernelInfo *kernel
                                 const KernelResources *used) {
     if (used->spill_store_bytes || used->spill_load_bytes)
         remark_on_kernel(remarks, kernel, "Spills",
-                         "'%.100s' spills registers to local memory: %u bytes stored and %u "
+                         "the kernel spills registers to local memory: %u bytes stored and %u "
                          "loaded, with %u registers a thread; use smaller tiles, keep fewer values "
                          "alive at once, or lower the occupancy hint",
-                         kernel->name, used->spill_store_bytes, used->spill_load_bytes,
-                         used->registers);
+                         used->spill_store_bytes, used->spill_load_bytes, used->registers);
     if (used->stack_bytes)
         remark_on_kernel(remarks, kernel, "StackFrame",
-                         "'%.100s' has a stack frame of %u bytes a thread in local memory, for "
+                         "the kernel has a stack frame of %u bytes a thread in local memory, for "
                          "spills, tiles or arrays that registers cannot hold, or the arguments of "
                          "print; use smaller tiles, constant indices, or no print",
-                         kernel->name, used->stack_bytes);
+                         used->stack_bytes);
     if (used->serialised_wgmma)
         remark_on_kernel(remarks, kernel, "SerialisedWgmma",
-                         "'%.100s' runs its wgmma instructions one at a time, due to %.200s; use "
+                         "the kernel runs its wgmma instructions one at a time, due to %.200s; use "
                          "smaller tiles, lower the occupancy hint, or remove print and assert",
-                         kernel->name, used->serialised_wgmma);
+                         used->serialised_wgmma);
 }
 
 /* Both techniques that only an `a` target has are about shared memory. */

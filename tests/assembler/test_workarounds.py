@@ -31,12 +31,6 @@ def kernel(middle="%middle = neg %b", type="i32", op="max"):
     return LARGEST_OF_THREE.format(middle=middle, type=type, op=op)
 
 
-@pytest.fixture
-def connection(shared_server):
-    with shared_server.connect() as client:
-        yield client
-
-
 @pytest.fixture(scope="module")
 def faulty_ptxas():
     """Triton's assembler for older chips is of CUDA 12."""

@@ -18,12 +18,6 @@ FOLDER = Path(__file__).parent
 PATHS = sorted(FOLDER.rglob("*.kir"))
 
 
-@pytest.fixture(scope="module")
-def connection(shared_server):
-    with shared_server.connect() as client:
-        yield client
-
-
 def name_of(path):
     return str(path.relative_to(FOLDER).with_suffix(""))
 

@@ -49,16 +49,15 @@ def users_of(technique, connection):
 
 @pytest.mark.parametrize("most", [2, pytest.param(None, marks=pytest.mark.long)])
 @pytest.mark.parametrize("technique", TECHNIQUES)
-def test_results_stay_right_without_a_technique(technique, most, shared_server):
-    with shared_server.connect() as connection:
-        tests = list(itertools.islice(users_of(technique, connection), most))
-        assert tests, f"no file test uses {technique}"
-        for test in tests:
-            options = test.options | {"disable": [technique]}
-            reply = compile_kernel(connection, test.path, "sm_90a", **options)
-            assert not uses(reply, technique), test.path
-            for run in test.runs:
-                check_simulator(reply, run, check_interpreter(test, run), test.path.name)
+def test_results_stay_right_without_a_technique(technique, most, connection):
+    tests = list(itertools.islice(users_of(technique, connection), most))
+    assert tests, f"no file test uses {technique}"
+    for test in tests:
+        options = test.options | {"disable": [technique]}
+        reply = compile_kernel(connection, test.path, "sm_90a", **options)
+        assert not uses(reply, technique), test.path
+        for run in test.runs:
+            check_simulator(reply, run, check_interpreter(test, run), test.path.name)
 
 
 def test_only_what_changes_the_code_is_keyed(rpc):

@@ -1,0 +1,43 @@
+/* The parameters of a `compile` request that decide its result. */
+#ifndef KILN_SERVER_CHOICES_H
+#define KILN_SERVER_CHOICES_H
+
+#include "compiler/target.h"
+#include "protocol/protocol.h"
+
+#define TARGET_BYTES 16
+
+/* It has no padding, because its bytes are hashed. */
+typedef struct {
+    char arch[TARGET_BYTES]; /* empty when not given */
+    uint32_t grid[3];
+    uint32_t driver_release;
+    uint32_t assembler_release; /* of whatever will assemble PTX output */
+    uint32_t assembler;         /* an AssemblerKind */
+    Features disabled;
+    uint8_t opt_level;
+    bool has_grid;
+    bool line_info;
+    bool dynamic_shared;
+    bool workspace;
+    bool precise_math;
+    bool emits_cubin;
+    bool assembles;
+    bool remarks;
+    bool dump_passes;
+    uint8_t unused[2];
+} Choices;
+
+/* Returns null, or what is wrong. */
+const char *choices_read(const msgpack_object *params, Choices *choices);
+
+/* False when `arch` cannot be a target's name. The compiler or the assembler judges the rest. */
+bool choices_read_target(Span arch, Choices *choices);
+
+/* The number of the target's chip; 0 when its name is malformed. */
+unsigned choices_sm(const Choices *choices);
+
+/* Appends the key's `options`, spelled as flags of `kiln compile`, and a terminator. */
+void choices_describe(const Choices *choices, Writer *text);
+
+#endif
