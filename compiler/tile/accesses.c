@@ -75,7 +75,7 @@ static Value access_nibble(Lowering *lowering, const Op *op, Address address, Va
 /* Replicas hold the same element, so only one of them may write it. Nor may each read it where
  * another block could be writing, or they would disagree. */
 static bool needs_one_owner(const Op *op) {
-    return access_stored(op) || op->ordering != ORDERING_WEAK;
+    return op_writes(op);
 }
 
 typedef struct {

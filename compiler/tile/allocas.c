@@ -20,7 +20,7 @@ static uint32_t alignment_of(const Op *op) {
  * have proved to need the room do allocations keep to half of shared memory. */
 static bool fits_shared(const Lowering *lowering, const Op *op) {
     uint32_t whole_bytes = shared_limit_bytes(lowering->job);
-    uint32_t room_bytes = lowering->plan->stage_limit ? whole_bytes : whole_bytes / 2;
+    uint32_t room_bytes = lowering->plan->ambition.stage_limit ? whole_bytes : whole_bytes / 2;
     return !(op->flags & FLAG_VISIBLE) && alignment_of(op) <= STAGE_ALIGNMENT &&
            lowering->shared.peak_bytes + size_of(op) <= room_bytes;
 }

@@ -13,6 +13,8 @@
  * blocks. */
 #define BEST_ROW_BYTES 128
 #define AMPLE_TRIP_BYTES (16u << 10)
+/* 128 accumulators in each thread of 8 warps. */
+#define LARGEST_SUM_BITS 15
 #define NO_AXIS (-1)
 
 /* The ops from a load to a product's operand, last first, and the shared axis of each. */
@@ -72,13 +74,21 @@ static bool trace(const Region *body, const Op *op, int axis, Chain *chain) {
     return false;
 }
 
-static int64_t count_pieces(const Job *job, const Split *split) {
-    uint64_t budget = shared_limit_bytes(job);
-    uint64_t size_bytes = 0;
+/* What one trip loads, once a sum too large for the registers has been cut into strips. */
+static uint64_t trip_bytes(const Split *split) {
+    uint64_t sizes[2];
     for (int side = 0; side < 2; side++) {
         Type loaded = split->chains[side].ops[split->chains[side].count - 1]->type;
-        size_bytes += type_element_count(loaded) * type_bytes(loaded);
+        sizes[side] = type_element_count(loaded) * type_bytes(loaded);
     }
+    for (int bits = tile_bits(split->product->type); bits > LARGEST_SUM_BITS; bits--)
+        sizes[sizes[1] > sizes[0]] /= 2;
+    return sizes[0] + sizes[1];
+}
+
+static int64_t count_pieces(const Job *job, const Split *split) {
+    uint64_t budget = shared_limit_bytes(job);
+    uint64_t size_bytes = trip_bytes(split);
     Type left = split->product->operands[0]->type;
     int64_t row_bytes = left->shape[left->rank - 1] * type_bits(left) / 8;
     int64_t pieces = 1;

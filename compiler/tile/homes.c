@@ -29,7 +29,6 @@ typedef struct {
     Plan *plan;
     Link **links; /* by group */
     LIST(Claim) claims;
-    LIST(const Op *) tiles;
 } Homes;
 
 static bool needs_home(const Plan *plan, const Op *value) {
@@ -160,7 +159,7 @@ static void list_tiles(Homes *homes, const Value *values, uint32_t count) {
         const Op *value = values[index];
         if (value->type->kind != KIND_TILE && value->type->kind != KIND_SCALAR)
             continue;
-        LIST_PUSH(homes->plan->job, homes->tiles, value);
+        LIST_PUSH(homes->plan->job, homes->plan->tiles, values[index]);
         if (group_of(homes->plan, value) == value->id)
             add_claim(homes, value, NULL, DEFAULT_WEIGHT + tile_bits(value->type));
     }
@@ -233,8 +232,8 @@ void plan_homes(Plan *plan) {
         flood(&homes, &homes.claims.items[index]);
 
     const Layout *by_bits[INDEX_BITS + 1] = {0};
-    for (uint32_t index = 0; index < homes.tiles.count; index++) {
-        const Op *tile = homes.tiles.items[index];
+    for (uint32_t index = 0; index < plan->tiles.count; index++) {
+        const Op *tile = plan->tiles.items[index];
         ValuePlan *value = plan_of(plan, tile);
         if (!needs_home(plan, tile) && !by_bits[value->bits])
             by_bits[value->bits] = default_layout(plan, tile);

@@ -121,9 +121,10 @@ static bool fourth_crowds_out_a_block(const Plan *plan, const LoopPlan *loop) {
            (USUAL_STAGES + 1) * loop->stage_bytes > half;
 }
 
-static void choose_stages(const Plan *plan, const Op *op, LoopPlan *loop) {
-    int most = smaller(plan->stage_limit, plan->shared_budget_bytes / loop->stage_bytes);
+static void choose_stages(Plan *plan, const Op *op, LoopPlan *loop) {
+    int most = smaller(plan->ambition.stage_limit, plan->shared_budget_bytes / loop->stage_bytes);
     if (most < 2) {
+        plan->is_cramped |= 2 * loop->stage_bytes <= shared_limit_bytes(plan->job);
         report_not_pipelined(
             plan, op,
             job_format(plan->job,
@@ -202,7 +203,7 @@ static Type lead_type_of(const Plan *plan, const Op *loop) {
     return bits == 32 ? TYPE(I64) : NULL;
 }
 
-static void plan_pipeline(const Plan *plan, const Op *loop_op) {
+static void plan_pipeline(Plan *plan, const Op *loop_op) {
     LoopPlan *loop = plan_of(plan, loop_op)->loop;
     loop->lead_type = lead_type_of(plan, loop_op);
     if (!loop->lead_type) {

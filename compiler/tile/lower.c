@@ -5,18 +5,7 @@
 #include "compiler/tile/tile.h"
 
 #define MOST_STAGES 4
-
-static void make_plan(Plan *plan) {
-    plan_usage(plan);
-    plan_memory(plan);
-    plan_block(plan);
-    plan_coalescing(plan);
-    plan_products(plan);
-    plan_homes(plan);
-    plan_staging(plan);
-    plan_loops(plan);
-    plan_lifetimes(plan);
-}
+#define FEWEST_STAGES 2
 
 static void lower_parameters(Lowering *lowering) {
     const Region *body = &lowering->plan->function->body;
@@ -45,7 +34,7 @@ static uint32_t expand(const Plan *plan, Module *module, Function *kernel) {
     signature->level = LEVEL_MACHINE;
     signature->block[0] = 1u << plan->thread_bits;
     signature->block[1] = signature->block[2] = 1;
-    signature->minimum_blocks = plan->occupancy;
+    signature->minimum_blocks = plan_minimum_blocks(plan);
 
     Lowering lowering = {job, plan, builder_create(job, module, kernel)};
     machine_attach(lowering.builder);
@@ -61,28 +50,37 @@ static uint32_t expand(const Plan *plan, Module *module, Function *kernel) {
     return lowering.is_over_budget ? lowering.shared.peak_bytes : 0;
 }
 
+/* Pipelines are worth more than the occupancy hint, and it more than their last stages. */
+static void use_less_shared(const Plan *plan, Ambition *ambition, uint32_t needed_bytes) {
+    if (ambition->stage_limit == 0)
+        job_fail(plan->job, COMPILE_OUT_OF_RESOURCES, plan->function->signature.location,
+                 "the kernel needs at least %u bytes of shared memory, and %s allows it %u; make "
+                 "its allocations smaller",
+                 needed_bytes, plan->job->target->name, plan->shared_budget_bytes);
+    bool is_shared_out = plan->shared_budget_bytes < shared_limit_bytes(plan->job);
+    if (ambition->stage_limit == FEWEST_STAGES && is_shared_out) {
+        ambition->most_blocks = plan->occupancy - 1;
+        ambition->stage_limit = MOST_STAGES;
+    } else {
+        ambition->stage_limit--;
+    }
+}
+
 void tile_lower(Job *job, Module *module, Function *kernel) {
     tile_widen_products(job, module, kernel);
     tile_close_inductions(job, module, kernel);
     tile_split_depth(job, module, kernel);
-    const Function *source = job_copy(job, kernel, 1, sizeof(Function));
-    const Facts *facts = facts_compute(job, source);
-    uint32_t remark_count = job->remarks.count;
-    for (int stage_limit = MOST_STAGES;; stage_limit--) {
-        Plan plan = {job, source, facts, .stage_limit = stage_limit};
-        /* Remarks about a plan that was given up go with it. */
-        job->remarks.count = remark_count;
-        make_plan(&plan);
+    Ambition ambition = {MOST_STAGES, UINT16_MAX, .most_thread_bits = THREAD_BITS};
+    for (;;) {
+        Plan plan = {job};
+        uint32_t remark_count = plan_to_fit(&plan, module, kernel, &ambition);
         uint32_t needed_bytes = expand(&plan, module, kernel);
         if (!needed_bytes) {
             plan_report_hints(&plan);
             return;
         }
-        if (stage_limit == 0)
-            job_fail(job, COMPILE_OUT_OF_RESOURCES, source->signature.location,
-                     "the kernel needs at least %u bytes of shared memory, and %s allows it %u; "
-                     "make its "
-                     "allocations smaller",
-                     needed_bytes, job->target->name, plan.shared_budget_bytes);
+        use_less_shared(&plan, &ambition, needed_bytes);
+        job->remarks.count = remark_count;
+        *kernel = *plan.function;
     }
 }

@@ -24,8 +24,19 @@ Type access_type(const Op *op) {
     return access_stored(op) ? access_stored(op)->type : op->type;
 }
 
+bool op_writes(const Op *op) {
+    if (op_accesses_memory(op))
+        return access_stored(op) || op->ordering != ORDERING_WEAK;
+    return op->code == OP_PRINT || op->code == OP_WAIT_FOR_PRIOR_GRID ||
+           op->code == OP_START_NEXT_GRID || op->code == OP_ALIAS_FENCE;
+}
+
+uint32_t access_token_slot(const Op *op) {
+    return op_accesses_view(op) ? 1 : 3;
+}
+
 Value access_token(const Op *op) {
-    return op->operands[op_accesses_view(op) ? 1 : 3];
+    return op->operands[access_token_slot(op)];
 }
 
 Value access_mask(const Op *op) {
@@ -69,6 +80,40 @@ View view_describe(Job *job, const Op *op) {
             axis->step = constant_signed(op->operands[1 + index]);
     }
     return view;
+}
+
+static bool same_view_tile(Job *job, const Op *left, const Op *right) {
+    View first = view_describe(job, left->operands[0]);
+    View second = view_describe(job, right->operands[0]);
+    if (first.tensor != second.tensor)
+        return false;
+    for (unsigned axis = 0; axis < first.rank; axis++) {
+        if (first.axes[axis].tensor_axis != second.axes[axis].tensor_axis ||
+            first.axes[axis].step != second.axes[axis].step || first.axes[axis].is_gathered ||
+            second.axes[axis].is_gathered ||
+            access_indices(left)[axis] != access_indices(right)[axis])
+            return false;
+    }
+    return true;
+}
+
+/* Pointers that may repeat would let one thread's store reach another's load. */
+static bool has_distinct_pointers(const Plan *plan, const Op *op) {
+    return plan_of(plan, op)->memory->contiguous_bits == tile_bits(op->operands[0]->type);
+}
+
+static bool is_weak_access(const Op *op) {
+    return op_accesses_memory(op) && op->ordering == ORDERING_WEAK;
+}
+
+bool accesses_share_tile(const Plan *plan, const Op *left, const Op *right) {
+    if (!is_weak_access(left) || !is_weak_access(right) ||
+        access_type(left) != access_type(right) ||
+        op_accesses_view(left) != op_accesses_view(right))
+        return false;
+    if (op_accesses_view(left))
+        return same_view_tile(plan->job, left, right);
+    return left->operands[0] == right->operands[0] && has_distinct_pointers(plan, left);
 }
 
 int view_origin_zeros(const Plan *plan, const ViewAxis *axis, const Op *index) {

@@ -82,15 +82,18 @@ typedef struct {
 /* Every buffer of a pipeline starts where a swizzle pattern of wgmma does. */
 #define STAGE_ALIGNMENT 1024u
 
-/* wgmma is issued by four warps together. */
+/* wgmma is issued by four warps together, and gives each 16 rows. */
 #define WARPGROUP_THREAD_BITS 7
+#define WARPGROUP_ROW_BITS 6
 
 /* A promoted wgmma sums into at most 64 registers of its own. */
 #define PROMOTED_REGISTER_BITS 6
 
-#define REGISTERS_PER_MULTIPROCESSOR 65536u
-/* What a thread needs besides its accumulators. */
-#define SPARE_REGISTERS 32u
+/* A block has at most 16 warps, unless a hint asks for more. */
+#define MOST_THREAD_BITS 9
+#define MOST_REGISTERS 255u
+/* Up to 8 warps may have all the registers that a thread can name. */
+#define ROOMY_THREAD_BITS 8
 
 typedef LIST(Op *) OpList;
 
@@ -109,9 +112,11 @@ typedef struct {
 } LoopPlan;
 
 typedef struct {
-    uint32_t position; /* in program order */
-    uint32_t end;      /* the last position inside the op */
-    uint32_t last_use; /* its storage is free after this position */
+    uint32_t position;   /* in program order */
+    uint32_t end;        /* the last position inside the op */
+    uint32_t last_use;   /* its storage is free after this position */
+    uint32_t registers;  /* an estimate of those that it takes in each thread, */
+    uint32_t held_until; /* up to just before this position */
     uint32_t use_count;
     const Op *user; /* one of them */
     uint32_t group; /* union-find parent, by id */
@@ -128,19 +133,35 @@ typedef struct {
     };
 } ValuePlan;
 
+/* What a plan may ask for. It is cut back until the kernel fits the multiprocessor. */
+typedef struct {
+    /* The most buffers that a load may have in shared memory. With 0, nothing stays there. */
+    int stage_limit;
+    uint32_t most_blocks; /* on one multiprocessor */
+    int least_thread_bits;
+    int most_thread_bits;
+} Ambition;
+
 typedef struct {
     Job *job;
     const Function *function;
     const Facts *facts;
     ValuePlan *values; /* by id */
     OpList ops;        /* every op, by position */
+    OpList tiles;      /* every value that has a layout, scalars included */
+    Ambition ambition;
 
     int thread_bits;
     int register_limit_bits; /* a tile with more in each thread is kept in scratch memory */
     uint32_t shared_budget_bytes;
-    /* The most buffers that a load may have in shared memory. With 0, nothing stays there. */
-    int stage_limit;
-    uint32_t occupancy;
+    uint32_t occupancy; /* blocks that must fit one multiprocessor; 0 for no demand */
+    bool is_cramped;    /* their share of shared memory keeps a load from running ahead */
+
+    uint32_t tile_registers; /* the most that a thread's tiles take at once, */
+    uint32_t peak_position;  /* and where */
+    uint32_t spare_registers;
+
+    bool has_product;
     bool has_alloca;
     bool has_math; /* some tile goes through an op that costs many instructions an element */
     bool has_warpgroup_mma;
@@ -178,6 +199,15 @@ void plan_homes(Plan *plan);
 void plan_staging(Plan *plan);
 void plan_loops(Plan *plan);
 void plan_lifetimes(Plan *plan);
+void plan_pressure(Plan *plan);
+
+/* fit.c: runs those passes until the tiles fit the registers, which may give the kernel a new body
+ * and lessen the ambition. Returns the number of remarks before those of the last plan. */
+uint32_t plan_to_fit(Plan *plan, Module *module, Function *kernel, Ambition *ambition);
+
+/* pressure.c */
+bool plan_is_in_scratch(const Plan *plan, const Op *value);
+bool plan_holds_at_peak(const Plan *plan, const Op *value);
 
 /* usage.c */
 bool op_only_rearranges(const Op *op);
@@ -187,11 +217,20 @@ const Op *loop_between(const Op *value, const Op *user);
 /* block.c */
 /* The shared memory that each of this many blocks on one multiprocessor can have. */
 uint32_t shared_for_each(const Target *target, uint32_t blocks);
+/* The registers that each thread can have, likewise. */
+uint32_t registers_for_each(const Plan *plan, uint32_t blocks);
+/* What the assembler is told of the occupancy; 0 leaves the choice to it. */
+uint32_t plan_minimum_blocks(const Plan *plan);
 void plan_report_hints(const Plan *plan);
 
 /* memory_plan.c */
 bool op_accesses_memory(const Op *op);
 bool op_accesses_view(const Op *op);
+/* Whether the op has an effect that tokens order against loads. An access with an ordering does. */
+bool op_writes(const Op *op);
+/* Whether two weak accesses give each element of their tiles the same address, and its own. */
+bool accesses_share_tile(const Plan *plan, const Op *left, const Op *right);
+uint32_t access_token_slot(const Op *op);
 /* A type with the shape of an access's tile, and its element. */
 Type access_type(const Op *op);
 /* These give null where the access has none. */

@@ -1,11 +1,12 @@
 /* Chooses the instruction for each matrix product, and shares its accumulator among the warps. */
 #include "compiler/tile/plan.h"
 
-/* Every instruction has 8 columns, and wgmma stacks four warps of 16 rows. */
+/* Every instruction has 8 columns. */
 #define COLUMN_BITS 3
-#define WARPGROUP_ROW_BITS 6
 #define MOST_WARPGROUP_COLUMN_BITS 8
 #define SCALAR_STEP_BITS 2
+/* The fewest that a thread needs besides its accumulators. */
+#define WARPGROUP_SPARE_REGISTERS 32u
 
 /* The best instruction for a type comes first. */
 static const MmaShape shapes[] = {
@@ -202,25 +203,40 @@ static bool needs_promotion(const Op *op) {
     return type_is_float(input) && type_bits(input) == 8 && !(op->flags & FLAG_FAST);
 }
 
-static bool suits_warpgroup(const Plan *plan, const Op *op, const MmaPlan *mma) {
+/* Why the product cannot use wgmma and what to change, or null if it can. */
+static const char *warpgroup_obstacle(const Plan *plan, const Op *op, const MmaPlan *mma) {
     int accumulator_bits = tile_bits(op->type) - plan->thread_bits;
-    if (!job_has(plan->job, FEATURE_WGMMA) || !plan->stage_limit || !mma->shape->has_two_words)
-        return false;
-    if (plan->thread_bits < WARPGROUP_THREAD_BITS || mma->rows.count < WARPGROUP_ROW_BITS ||
-        accumulator_bits < 2 || accumulator_bits > plan->register_limit_bits)
-        return false;
+    if (!mma->shape->has_two_words)
+        return "it takes no f64, and 32 bytes along the shared axis; use deeper tiles";
+    if (mma->rows.count < WARPGROUP_ROW_BITS || mma->columns.count < COLUMN_BITS)
+        return "it takes 64 rows and 8 columns; use larger tiles, or transpose the product";
+    if (plan->thread_bits < WARPGROUP_THREAD_BITS)
+        return "it takes 4 warps; ask for that many";
+    if (accumulator_bits < 2)
+        return "the result is too small to share among the warps; use larger tiles";
     /* wgmma cannot spill its accumulators. */
-    uint32_t threads = larger(plan->occupancy, 1) << plan->thread_bits;
-    uint32_t registers = (1u << accumulator_bits) + SPARE_REGISTERS;
+    uint32_t registers = (1u << smaller(accumulator_bits, INDEX_BITS)) + WARPGROUP_SPARE_REGISTERS;
     if (needs_promotion(op))
         registers += 1u << smaller(accumulator_bits, PROMOTED_REGISTER_BITS);
-    if (registers > REGISTERS_PER_MULTIPROCESSOR / threads)
-        return false;
+    if (accumulator_bits > plan->register_limit_bits || registers > registers_for_each(plan, 1))
+        return "the result does not fit the registers; use smaller tiles";
+    if (mma->columns.count > MOST_WARPGROUP_COLUMN_BITS)
+        return "it takes at most 256 columns; use narrower tiles";
     for (int side = 0; side < 2; side++) {
         if (tile_bits(mma->operands[side].root->type) != tile_bits(op->operands[side]->type))
-            return false;
+            return "an operand is broadcast; load it whole";
     }
-    return mma->columns.count >= COLUMN_BITS && mma->columns.count <= MOST_WARPGROUP_COLUMN_BITS;
+    return plan->ambition.stage_limit ? NULL : "shared memory is full; use smaller tiles";
+}
+
+static bool suits_warpgroup(const Plan *plan, const Op *op, const MmaPlan *mma) {
+    if (!job_has(plan->job, FEATURE_WGMMA))
+        return false;
+    const char *obstacle = warpgroup_obstacle(plan, op, mma);
+    if (obstacle)
+        job_remark(plan->job, op->location, "mma uses mma.sync and not the faster wgmma: %s",
+                   obstacle);
+    return !obstacle;
 }
 
 static void plan_product(Plan *plan, const Op *op, bool is_chained) {

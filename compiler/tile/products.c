@@ -214,7 +214,7 @@ static void make_operand_readable(Lowering *lowering, const MmaPlan *mma, int si
                                   uint32_t expires) {
     const Op *root = mma->operands[side].root;
     Layout whole = mma_operand_layout(mma, side, &mma->layout, mma->depth_bits);
-    if (!lowering->plan->stage_limit || tile_is_at_hand(lowering, root, &whole) ||
+    if (!lowering->plan->ambition.stage_limit || tile_is_at_hand(lowering, root, &whole) ||
         (uint64_t)type_bytes(root->type) << tile_bits(root->type) >
             shared_room(lowering, STAGE_ALIGNMENT))
         return;

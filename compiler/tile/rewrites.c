@@ -30,3 +30,8 @@ Value build_rearranged(Builder *builder, Opcode code, Type type, Value tile) {
     return build_op(builder,
                     &(Op){.code = code, .type = type, .operands = &tile, .operand_count = 1});
 }
+
+Value build_token(Builder *builder, Value *tokens, uint32_t count) {
+    Op request = {.code = OP_TOKEN, .type = TYPE_TOKEN, .operands = tokens, .operand_count = count};
+    return build_op(builder, &request);
+}

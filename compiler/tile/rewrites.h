@@ -15,7 +15,9 @@ bool region_has_op(const Job *job, const Region *region, OpTest test);
 /* Most kernels need no rewriting, and are spared the copy. */
 void rewrite_if_needed(Job *job, Module *module, Function *kernel, OpTest is_needed,
                        RebuildHook rewrite);
-/* A reshape or a broadcast. */
+/* A token that is ordered after all of these. */
+Value build_token(Builder *builder, Value *tokens, uint32_t count);
+/* An op of one operand whose type is given, such as a reshape or a broadcast. */
 Value build_rearranged(Builder *builder, Opcode code, Type type, Value tile);
 
 #endif

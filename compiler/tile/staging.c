@@ -23,7 +23,7 @@ bool load_can_be_staged(const Plan *plan, const Op *op) {
     int vector_log2 = memory_vector_bits(memory, &memory->layout) + element_log2(op->type);
     uint64_t size_bytes = type_element_count(op->type) * type_bytes(op->type);
     return job_has(plan->job, FEATURE_ASYNC_COPY) && plan->job->options.opt_level >= 2 &&
-           plan->stage_limit && !plan->has_alloca && op->ordering == ORDERING_WEAK &&
+           plan->ambition.stage_limit && !plan->has_alloca && op->ordering == ORDERING_WEAK &&
            !(op->flags & FLAG_MULTICAST) && type_bits(op->type) >= 8 &&
            vector_log2 >= LEAST_COPY_LOG2 && pads_with_zeros(op) &&
            size_bytes <= plan->shared_budget_bytes && tile_bits(op->type) > 0;
@@ -153,7 +153,7 @@ static void plan_operand(const Plan *plan, Op *op, int side) {
     if (load_can_be_staged(plan, root) && !operand->described)
         load_stage(plan, root, &whole);
 
-    if (!plan->stage_limit || !tile_bits(root->type) ||
+    if (!plan->ambition.stage_limit || !tile_bits(root->type) ||
         (plan_of(plan, root)->is_free && !operand->described))
         return;
     operand->prepared_before = loop_between(root, op);
@@ -167,6 +167,12 @@ static void plan_operand(const Plan *plan, Op *op, int side) {
 void plan_staging(Plan *plan) {
     for (uint32_t position = 0; position < plan->ops.count; position++) {
         Op *op = plan->ops.items[position];
+        bool is_factor_sized = plan->has_product && op_accesses_memory(op) && !access_stored(op);
+        if (is_factor_sized) {
+            uint64_t size_bytes = type_element_count(op->type) * type_bytes(op->type);
+            plan->is_cramped |= size_bytes > plan->shared_budget_bytes &&
+                                size_bytes <= shared_limit_bytes(plan->job);
+        }
         for (int side = 0; op->code == OP_MMA && side < 2; side++)
             plan_operand(plan, op, side);
     }

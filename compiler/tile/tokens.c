@@ -47,43 +47,11 @@ static void absorb(const Lowering *lowering, Token *token, const Op *value) {
         remember(lowering, token, other->recent[index]);
 }
 
-static bool same_view_tile(Job *job, const Op *left, const Op *right) {
-    View first = view_describe(job, left->operands[0]);
-    View second = view_describe(job, right->operands[0]);
-    if (first.tensor != second.tensor)
-        return false;
-    for (unsigned axis = 0; axis < first.rank; axis++) {
-        if (first.axes[axis].tensor_axis != second.axes[axis].tensor_axis ||
-            first.axes[axis].step != second.axes[axis].step || first.axes[axis].is_gathered ||
-            second.axes[axis].is_gathered ||
-            access_indices(left)[axis] != access_indices(right)[axis])
-            return false;
-    }
-    return true;
-}
-
-/* Pointers that may repeat would let one thread's store reach another's load. */
-static bool has_distinct_pointers(const Plan *plan, const Op *op) {
-    return plan_of(plan, op)->memory->contiguous_bits == tile_bits(op->operands[0]->type);
-}
-
-static bool is_plain_access(const PastAccess *access) {
-    return access->layout && op_accesses_memory(access->op) &&
-           access->op->ordering == ORDERING_WEAK;
-}
-
 static bool stays_in_thread(const Lowering *lowering, const PastAccess *earlier,
                             const PastAccess *later) {
-    if (!is_plain_access(earlier) || !is_plain_access(later) ||
-        access_type(earlier->op) != access_type(later->op) ||
-        op_accesses_view(earlier->op) != op_accesses_view(later->op) ||
-        !layout_equal(earlier->layout, later->layout) ||
-        layout_replica_mask(later->layout, lowering->plan->thread_bits))
-        return false;
-    if (op_accesses_view(later->op))
-        return same_view_tile(lowering->job, earlier->op, later->op);
-    return earlier->op->operands[0] == later->op->operands[0] &&
-           has_distinct_pointers(lowering->plan, later->op);
+    return earlier->layout && later->layout && layout_equal(earlier->layout, later->layout) &&
+           !layout_replica_mask(later->layout, lowering->plan->thread_bits) &&
+           accesses_share_tile(lowering->plan, earlier->op, later->op);
 }
 
 static bool needs_barrier(const Lowering *lowering, const Token *token, const PastAccess *access) {
@@ -99,9 +67,8 @@ static bool needs_barrier(const Lowering *lowering, const Token *token, const Pa
 }
 
 void token_order(Lowering *lowering, const Op *op, const Op *before, const Layout *layout) {
-    bool only_reads = op_accesses_memory(op) && !access_stored(op) && op->ordering == ORDERING_WEAK;
     PastAccess *access = JOB_NEW(lowering->job, PastAccess);
-    *access = (PastAccess){op, layout, 0, !only_reads};
+    *access = (PastAccess){op, layout, 0, op_writes(op)};
     Token *token = JOB_NEW(lowering->job, Token);
     absorb(lowering, token, before);
     if (needs_barrier(lowering, token, access)) {
@@ -116,8 +83,7 @@ void token_order(Lowering *lowering, const Op *op, const Op *before, const Layou
 void token_touch(Lowering *lowering, const Op *op) {
     Token *token = job_copy(lowering->job, state_of(lowering, op)->token, 1, sizeof(Token));
     PastAccess *access = JOB_NEW(lowering->job, PastAccess);
-    *access = (PastAccess){op, NULL, ++lowering->clock,
-                           access_stored(op) || op->ordering != ORDERING_WEAK};
+    *access = (PastAccess){op, NULL, ++lowering->clock, op_writes(op)};
     remember(lowering, token, access);
     state_of(lowering, op)->token = token;
 }

@@ -96,6 +96,7 @@ static void number_region(Plan *plan, const Region *region, int loop_depth) {
             plan_of(plan, op->operands[index])->use_count++;
             plan_of(plan, op->operands[index])->user = op;
         }
+        plan->has_product |= op->code == OP_MMA;
         plan->has_alloca |= op->code == OP_ALLOCA;
         if (op_is_loop(op))
             plan_of(plan, op)->loop = JOB_NEW(plan->job, LoopPlan);
