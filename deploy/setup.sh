@@ -129,7 +129,7 @@ install_checkers() {
 # TileGym's kernels need few of its dependencies. NVIDIA's tileiras is left to the peer cutile,
 # since torch would hold it back to an older release.
 install_tilegym() {
-    install_wheels tilegym "cuda-tile==1.9.*" "torch==2.11.*" numpy
+    install_wheels tilegym "cuda-tile==1.9.*" "torch==2.11.*" numpy msgpack pytest
     PIP_NO_DEPS=1 install_wheels tilegym tilegym==1.5.1
 }
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from calibration.peers import Kernel, PeerError, Triton, Worker, describe_arguments
 from calibration.simulate import WrongResult, simulate
 from support import DEPS, ROOT, SUITE, RpcClient, RpcError, find_ptxas
+from support.paths import find_tileiras
 
 from bench import sass
 from bench.workloads import Subject
@@ -18,7 +19,7 @@ from bench.workloads import Subject
 FOLDER = Path(__file__).parent
 CACHE = DEPS / "side-by-side"
 SOURCES = [
-    *(FOLDER / name for name in ("sass.py", "tile_product.py", "cutile_worker.py")),
+    *(FOLDER / name for name in ("sass.py", "tile_product.py", "cutile_worker.py", "figures.py")),
     *(ROOT / "tests" / "calibration" / name for name in ("twins.py", "triton_worker.py")),
     ROOT / "tests" / "ptxsim" / "machine" / "counts.c",
     SUITE / "kernels.py",
@@ -26,14 +27,15 @@ SOURCES = [
 LEAST_SHARED_BYTES = 163 * 1024  # of the targets compared
 
 
-def tileiras() -> Path:
-    return next(DEPS.glob("cutile/lib/*/site-packages/nvidia/cu13/bin/tileiras"))
-
-
 def tileiras_command(source: Path, arch: str, cubin: Path) -> tuple[list[object], dict[str, str]]:
-    """The command and its environment. tileiras must find its own toolkit, not an older one."""
-    command = [tileiras(), source, "-o", cubin, "--gpu-name", arch.removesuffix("a"), "-O3"]
-    return command, os.environ | {"CUDA_HOME": str(tileiras().parents[1])}
+    """The command, with a front end's flags, and an environment that names its own toolkit."""
+    tileiras = find_tileiras()
+    command = [tileiras, source, "-o", cubin, "--gpu-name", arch.removesuffix("a")]
+    return [*command, "-O3", "--lineinfo"], os.environ | {"CUDA_HOME": str(tileiras.parents[1])}
+
+
+def threads_of(ptx: str) -> int:
+    return int(re.search(r"\.reqntid (\d+)", ptx)[1])
 
 
 def count_traffic(kernel: Kernel, subject: Subject) -> dict:
@@ -76,32 +78,39 @@ class Compilers:
         return bytes.fromhex(self.cached(request, lambda: self.cutile.ask(**request))["bytecode"])
 
     def assemble(self, ptx: str, arch: str) -> dict:
-        """Kiln's PTX and Triton's go through the same ptxas."""
+        """For Triton's PTX, with the ptxas of the same release as Kiln's assembler library."""
         source, cubin = self.folder / "kernel.ptx", self.folder / "kernel.cubin"
         source.write_text(ptx)
-        command = [self.ptxas, "-v", f"-arch={arch}", source, "-o", cubin]
+        command = [self.ptxas, "-v", "-lineinfo", f"-arch={arch}", source, "-o", cubin]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
             return {"error": done.stderr.strip()}
         return sass.measure(cubin) | {
             "spills": sum(map(int, re.findall(r"(\d+) bytes spill stores", done.stderr))),
-            "serialised": "serializ" in done.stderr,
-            "threads": int(re.search(r"\.reqntid (\d+)", ptx)[1]),
+            "threads": threads_of(ptx),
             "cubin": cubin.read_bytes().hex(),
         }
 
+    def measure_reply(self, reply: dict) -> dict:
+        cubin = self.folder / "kernel.cubin"
+        cubin.write_bytes(reply["output"])
+        return sass.measure(cubin) | {
+            "spills": reply["kernels"][0]["spill_store_bytes"],
+            "serialised": any(r["name"] == "SerialisedWgmma" for r in reply.get("remarks", [])),
+            "cubin": reply["output"].hex(),
+        }
+
     def kiln(self, subject: Subject, arch: str, client: RpcClient, **options: object) -> dict:
+        """The cubin is the one that the tileiras stand-in asks for. ptxsim runs the PTX."""
+        request = {"source": self.bytecode(subject), "arch": arch, "line_info": True, **options}
         try:
-            reply = client.call(
-                "compile", source=self.bytecode(subject), arch=arch, emit="ptx", **options
-            )
+            text, binary = (client.call("compile", emit=e, **request) for e in ("ptx", "cubin"))
         except RpcError as error:
             return {"error": error.message}
-        kernel = Kernel(
-            reply["output"].decode(), reply["kernels"][0].get("dynamic_shared_bytes", 0)
-        )
-        code = self.cached([kernel.ptx, arch], lambda: self.assemble(kernel.ptx, arch))
-        return code | count_traffic(kernel, subject) | {"ptx": kernel.ptx, "shared": kernel.shared}
+        kernel = Kernel(text["output"].decode(), text["kernels"][0].get("dynamic_shared_bytes", 0))
+        code = self.cached(binary["output"].hex(), lambda: self.measure_reply(binary))
+        code |= {"ptx": kernel.ptx, "shared": kernel.shared, "threads": threads_of(kernel.ptx)}
+        return code | count_traffic(kernel, subject)
 
     def measure_twin(self, subject: Subject, arch: str) -> dict:
         for stages in 3, 2, 1:

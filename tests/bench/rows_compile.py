@@ -25,9 +25,10 @@ class Times:
     own: float  # the whole kiln process when it stops at PTX, and so all but the assembler
 
 
-def uncached(client: RpcClient, source: bytes) -> Callable[[], float]:
+def uncached(client: RpcClient, source: bytes, **options: object) -> Callable[[], float]:
     """A compile to PTX is short beside a peer's, so each turn is the median of several."""
-    once = timed(lambda: client.call("compile", source=source, arch=ARCH, emit="ptx", cache=False))
+    request = {"source": source, "arch": ARCH, "emit": "ptx", "cache": False, **options}
+    once = timed(lambda: client.call("compile", **request))
     return lambda: statistics.median(once() for _ in range(REPEATS))
 
 
@@ -36,9 +37,9 @@ def measure(bench: Bench, server: Server, client: RpcClient, triton: Triton) -> 
     for name, case in load_cases(SUITE).items():
         source = SUITE / "13.3" / f"{name}.tilebc"
         kiln = [program("kiln"), "compile", source, "--server", server.address, "--arch", ARCH]
-        kiln += ["--no-cache", "-o", out, "--emit"]
+        kiln += ["--lineinfo", "--no-cache", "-o", out, "--emit"]
         contest = [
-            uncached(client, source.read_bytes()),
+            uncached(client, source.read_bytes(), line_info=True),
             process(*tileiras_command(source, ARCH, out)),
             lambda name=name, case=case: triton.compile(name, case, ARCH).seconds,
             process([*kiln, "cubin"], server.env),

@@ -23,6 +23,7 @@ enter_test_environment()
 from calibration.peers import Triton, Worker  # noqa: E402
 from driver.binding import DriverError, Gpu  # noqa: E402
 from support import Server  # noqa: E402
+from support.targets import exact_target  # noqa: E402
 
 from bench import gpu_timing  # noqa: E402
 from bench.figures import FOLDER, Compilers  # noqa: E402
@@ -47,7 +48,7 @@ def parse_options() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("patterns", nargs="*", metavar="KERNEL", help="names or shell patterns")
-    parser.add_argument("--arch", nargs="+", default=["sm_80", "sm_90a"])
+    parser.add_argument("--arch", nargs="+", type=exact_target, default=["sm_80", "sm_90a"])
     parser.add_argument("--sweep", action="store_true", help="other tiles, types and transposes")
     parser.add_argument("--dynamic-shared", action="store_true", help="let Kiln use it")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="save Kiln's and Triton's code")

@@ -12,13 +12,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from support.targets import exact_target
+
 HARNESS = Path(__file__).resolve().parents[1] / "conformance" / "harness"
 CPU_SECONDS_A_LAUNCH = 600
-
-
-def exact_target(arch: str) -> str:
-    """The stand-in knows the chip, so it takes the target with that chip's own features."""
-    return arch + "a" * (int(arch.removeprefix("sm_")) >= 90)
 
 
 def start_harness(folder: Path, arch: str) -> None:
