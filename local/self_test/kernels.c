@@ -7,15 +7,16 @@
 // clang-format off
 
 /* The start of a kernel whose arrays a and b have one element type, and c another. */
-#define KERNEL(name, input, output)                                        \
-    "kiln 1\n"                                                             \
-    "tile kernel " name "(%a: ptr<" input "> align=16,\n"                  \
-    "        %b: ptr<" input "> align=16, %c: ptr<" output "> align=16,\n" \
-    "        %any_m: i32, %any_n: i32, %any_k: i32) {\n"                   \
-    "    %m = assume_divisible %any_m by=8\n"                              \
-    "    %n = assume_divisible %any_n by=8\n"                              \
-    "    %k = assume_divisible %any_k by=16\n"                             \
-    "    %row = block_id axis=x\n"                                         \
+#define KERNEL(name, input, output) HINTED_KERNEL(name, input, output, "")
+#define HINTED_KERNEL(name, input, output, hints)                                              \
+    "kiln 1\n"                                                                                 \
+    "tile kernel " name "(%a: ptr<" input "> align=16,\n"                                      \
+    "        %b: ptr<" input "> align=16, %c: ptr<" output "> align=16,\n"                     \
+    "        %any_m: i32, %any_n: i32, %any_k: i32) " hints " {\n"                             \
+    "    %m = assume_divisible %any_m by=8\n"                                                  \
+    "    %n = assume_divisible %any_n by=8\n"                                                  \
+    "    %k = assume_divisible %any_k by=16\n"                                                 \
+    "    %row = block_id axis=x\n"                                                             \
     "    %column = block_id axis=y\n"
 
 /* c = a * b + a. */
@@ -91,8 +92,8 @@ static const char warp_sums[] =
 #define B_ALONG_K "1, %k"
 
 /* c = a times b, in tiles of `rows` by `columns` by `depth`. */
-#define PRODUCT(name, input, sum, output, rows, columns, depth, a_strides, b_strides)          \
-    KERNEL(name, input, output)                                                                \
+#define PRODUCT(name, input, sum, output, rows, columns, depth, a_strides, b_strides, hints)   \
+    HINTED_KERNEL(name, input, output, hints)                                                  \
     "    %left = tensor %a, %m, %k, " a_strides "\n"                                           \
     "    %right = tensor %b, %k, %n, " b_strides "\n"                                          \
     "    %result = tensor %c, %m, %n, %n, 1\n"                                                 \
@@ -113,23 +114,29 @@ static const char warp_sums[] =
 
 /* Too few rows for wgmma, so Hopper runs mma.sync too. */
 static const char small_product[] =
-    PRODUCT("small_product", "f16", "f32", "f32", 32, 32, 32, A_ALONG_K, B_ALONG_N);
+    PRODUCT("small_product", "f16", "f32", "f32", 32, 32, 32, A_ALONG_K, B_ALONG_N, "");
 
 /* Its stages take more than 48 KiB where the target allows. */
 static const char large_product[] =
-    PRODUCT("large_product", "f16", "f32", "f16", 128, 128, 64, A_ALONG_K, B_ALONG_N);
+    PRODUCT("large_product", "f16", "f32", "f16", 128, 128, 64, A_ALONG_K, B_ALONG_N, "");
 
+/* Two warpgroups share the stages of its pipeline. */
 static const char transposed_product[] =
-    PRODUCT("transposed_product", "bf16", "f32", "f32", 64, 32, 32, A_ALONG_M, B_ALONG_K);
+    PRODUCT("transposed_product", "bf16", "f32", "f32", 128, 32, 32, A_ALONG_M, B_ALONG_K,
+            "hints=[{warps=8}]");
+
+/* wgmma cannot transpose tf32, so the right operand passes through registers. */
+static const char tf32_product[] =
+    PRODUCT("tf32_product", "tf32", "f32", "f32", 64, 16, 16, A_ALONG_K, B_ALONG_N, "");
 
 static const char integer_product[] =
-    PRODUCT("integer_product", "i8", "i32", "i32", 64, 16, 32, A_ALONG_K, B_ALONG_K);
+    PRODUCT("integer_product", "i8", "i32", "i32", 64, 16, 32, A_ALONG_K, B_ALONG_K, "");
 
 static const char fp8_product[] =
-    PRODUCT("fp8_product", "f8e4m3", "f32", "f32", 64, 16, 64, A_ALONG_K, B_ALONG_K);
+    PRODUCT("fp8_product", "f8e4m3", "f32", "f32", 64, 16, 64, A_ALONG_K, B_ALONG_K, "");
 
 static const char small_fp8_product[] =
-    PRODUCT("small_fp8_product", "f8e4m3", "f32", "f32", 16, 16, 64, A_ALONG_K, B_ALONG_K);
+    PRODUCT("small_fp8_product", "f8e4m3", "f32", "f32", 16, 16, 64, A_ALONG_K, B_ALONG_K, "");
 
 /* c is a product, transposed, which moves it out of the tensor cores' layout. */
 static const char turned_product[] = KERNEL("turned_product", "f16", "f16")
@@ -182,7 +189,8 @@ const TestKernel test_kernels[] = {
     {"warp_sums", warp_sums, {2, 1}, {128, 8, 16}},
     {"small_product", small_product, {2, 1}, {40, 24, 176}},
     {"large_product", large_product, {1, 1}, {120, 120, 336}},
-    {"transposed_product", transposed_product, {2, 1}, {72, 24, 176}},
+    {"transposed_product", transposed_product, {1, 1}, {104, 24, 176}},
+    {"tf32_product", tf32_product, {1, 1}, {56, 16, 96}},
     {"integer_product", integer_product, {1, 1}, {56, 16, 176}},
     {"fp8_product", fp8_product, {1, 1}, {56, 16, 336}},
     {"small_fp8_product", small_fp8_product, {1, 1}, {8, 16, 336}},

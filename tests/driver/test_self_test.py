@@ -118,7 +118,8 @@ def test_every_technique_and_risky_form_is_launched_as_cutile_would(machine):
     forms += [WGMMA_FROM_REGISTERS, r"ldmatrix.*\.trans", r"mma\.sync.*e4m3", r"cp\.async\.wait"]
     # The last two operands of wgmma say which of its matrices is transposed.
     forms += [r"wgmma\.mma_async.*, 1, 0;", r"wgmma\.mma_async.*, 0, 1;"]
-    assert [form for form in forms if not re.search(form, "".join(launches))] == []
+    forms += [r"wgmma\.mma_async.*tf32", r"\.reqntid 256[^\0]*wgmma"]
+    assert [form for form in forms if not re.search(form, "\0".join(launches))] == []
 
 
 @long
