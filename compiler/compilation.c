@@ -139,6 +139,7 @@ static void lower_kernel(Job *job, Module *module, Function *kernel) {
 static void lower_module(Job *job, Module *module, CompileOutput *output) {
     choose_target(job);
     check_fixed_grid(job);
+    forget_range_promises(module);
     for (Function *function = module->functions; function; function = function->next) {
         if (function->signature.is_kernel)
             lower_kernel(job, module, function);

@@ -170,6 +170,14 @@ static void print_to_stdout(void *is_terminal, const char *text, size_t size) {
         fwrite(text, 1, size, stdout);
 }
 
+static void print_warnings(const Text *log) {
+    for (size_t start = 0; start < log->size;) {
+        size_t size = strcspn(log->data + start, "\n");
+        local_error(EXIT_DONE, "warning: %.*s", (int)size, log->data + start);
+        start += size + 1;
+    }
+}
+
 static int run_kernel(Compilation *compilation, Request *request, Arguments *arguments) {
     Job *job = &compilation->job;
     if (setjmp(job->escape))
@@ -186,6 +194,7 @@ static int run_kernel(Compilation *compilation, Request *request, Arguments *arg
     launch->print = print_to_stdout;
     launch->print_context = &is_terminal;
     interpret(job, compilation->module, launch);
+    print_warnings(&job->log);
     return arguments_save(job, arguments, request->out);
 }
 

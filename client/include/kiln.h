@@ -79,7 +79,7 @@ typedef struct {
 
 typedef struct {
     const char *name;        /* the symbol to look up in the module */
-    const char *source_name; /* as written in the input; it differs where PTX forbids that name */
+    const char *source_name; /* as written in the input, and equal to `name` */
     uint32_t block[3];
     uint32_t shared_bytes;
     uint32_t dynamic_shared_bytes; /* the part of shared_bytes that the launch must ask for */

@@ -66,6 +66,8 @@ static uint64_t compute(const Op *op, const uint64_t *operands) {
     __int128 left = integer_value(first, width, is_unsigned);
     __int128 right = integer_value(second, width, is_unsigned);
     unsigned count = second & (width - 1);
+    if (op->flags & FLAG_CLAMP_COUNT && second >= width)
+        return op->code == OP_SHR && left < 0 ? UINT64_MAX : 0;
     switch (op->code) {
     case OP_ADD:
         return sum(op, left + right, width);

@@ -50,7 +50,7 @@ static const char *describe_size(const Lowering *lowering, const Op *size, int *
         return NULL;
     const Op *second = size->operands[1];
     if ((size->code == OP_SHL || size->code == OP_SHR) && value_is_constant(second) &&
-        second->immediate < 63)
+        second->immediate < type_bits(size->type) - 1)
         return join(job, size->code == OP_SHL ? OP_MUL : OP_DIV, left,
                     job_format(job, "%" PRId64, (int64_t)1 << second->immediate));
     const char *right = describe_size(lowering, second, budget);

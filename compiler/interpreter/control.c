@@ -59,10 +59,12 @@ static const Op *begin_trip(Machine *machine, const Op *loop) {
     __int128 trip = slot_of(machine, loop)->bits;
     __int128 step = loop_bound(machine, loop, 2);
     __int128 index = loop_bound(machine, loop, 0) + trip * step;
-    if (index >= loop_bound(machine, loop, 1))
-        return finish_with_results(machine, loop);
-    if (step <= 0)
+    bool is_over = index >= loop_bound(machine, loop, 1);
+    /* An inactive thread loads zeros, which may be the bounds of a loop that it then skips. */
+    if (step <= 0 && (machine->agent->is_active || !is_over))
         fault(machine, "the step is %" PRId64 ", but must be positive", (int64_t)step);
+    if (is_over)
+        return finish_with_results(machine, loop);
     Value counter = body->arguments[0];
     *slot_of(machine, counter) = (Slot){(uint64_t)index & bits_mask(type_bits(counter->type))};
     put_down(machine, body->arguments + 1);

@@ -27,7 +27,8 @@ typedef struct {
     void *print_context;
 } Launch;
 
-/* A kernel's fault fails the job with COMPILE_INVALID_INPUT, at the op's place. */
+/* A kernel's fault fails the job with COMPILE_INVALID_INPUT, at the op's place. The job's log
+ * counts the accesses that `bounds=checked` dropped. */
 void interpret(Job *job, const Module *module, const Launch *launch);
 
 #endif

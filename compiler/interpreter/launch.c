@@ -305,4 +305,5 @@ void interpret(Job *job, const Module *module, const Launch *launch) {
     bool is_one_program = signature->level == LEVEL_EXPR && !uses.block_id;
     const uint32_t *grid = launch->grid;
     run_grid(&machine, is_one_program ? 1 : (uint64_t)grid[0] * grid[1] * grid[2]);
+    warn_of_dropped_accesses(&machine);
 }

@@ -129,6 +129,12 @@ typedef struct {
     const char *reason;
 } OriginInfo;
 
+/* Accesses by active threads that `bounds=checked` kept from happening. */
+typedef struct {
+    uint64_t count;
+    const char *first; /* describes the first of them */
+} Dropped;
+
 typedef struct {
     Job *job;
     const Module *module;
@@ -139,6 +145,8 @@ typedef struct {
     uint64_t steps;
     uint64_t step_budget;
     uint64_t changes; /* grows whenever memory changes or an agent finishes */
+    Dropped dropped_reads;
+    Dropped dropped_writes; /* stores and atomics */
 
     Agent *agent; /* the one that is running */
     const Op *op; /* and its op */
@@ -263,6 +271,7 @@ bool may_write(const Machine *machine, const Op *buffer);
 uint64_t length_of_buffer(Machine *machine, const Op *buffer);
 /* Applies the bounds policy: false where the access is dropped. */
 bool buffer_admits(Machine *machine, const Op *buffer, __int128 index);
+void warn_of_dropped_accesses(Machine *machine);
 __int128 operand_index(Machine *machine, const Op *op, uint32_t operand);
 
 /* copies.c */

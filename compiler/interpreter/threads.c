@@ -28,6 +28,37 @@ __int128 operand_index(Machine *machine, const Op *op, uint32_t operand) {
     return operand_integer(machine, op, operand, use);
 }
 
+static const char *describe_index(Machine *machine, const Op *buffer, __int128 index) {
+    return job_format(machine->job, "index %s%" PRIu64 " of %s, which has %" PRIu64 " elements",
+                      index < 0 ? "-" : "", (uint64_t)(index < 0 ? -index : index),
+                      allocation_at(machine, slot_of(machine, buffer)->bits)->name,
+                      length_of_buffer(machine, buffer));
+}
+
+static void count_dropped(Machine *machine, const Op *buffer, __int128 index) {
+    const Op *op = machine->op;
+    bool is_read = op->code == OP_LOAD || buffer != op->operands[0];
+    Dropped *dropped = is_read ? &machine->dropped_reads : &machine->dropped_writes;
+    if (dropped->count++)
+        return;
+    const Agent *agent = machine->agent;
+    dropped->first =
+        job_format(machine->job, "'%s' at %s, by %s: %s", op_name(op), describe_place(machine, op),
+                   describe_agent(machine, agent->block->number, agent->index),
+                   describe_index(machine, buffer, index));
+}
+
+static void warn_of(Machine *machine, const Dropped *dropped, const char *noun) {
+    if (dropped->count)
+        job_warn(machine->job, "bounds=checked dropped %" PRIu64 " %s%s; the first was %s",
+                 dropped->count, noun, dropped->count == 1 ? "" : "s", dropped->first);
+}
+
+void warn_of_dropped_accesses(Machine *machine) {
+    warn_of(machine, &machine->dropped_reads, "read");
+    warn_of(machine, &machine->dropped_writes, "write");
+}
+
 bool buffer_admits(Machine *machine, const Op *buffer, __int128 index) {
     if (buffer->type->kind != KIND_BUFFER)
         return machine->agent->is_active;
@@ -35,12 +66,13 @@ bool buffer_admits(Machine *machine, const Op *buffer, __int128 index) {
     if (index >= 0 && index < length)
         return true;
     Bounds bounds = machine->signature->bounds;
-    if (bounds == BOUNDS_CHECKED || !machine->agent->is_active)
+    if (!machine->agent->is_active)
         return false;
-    fault(machine, "%s: index %s%" PRIu64 " of %s, which has %" PRIu64 " elements",
-          bounds == BOUNDS_TRAP ? "trap, out of bounds" : "out of bounds", index < 0 ? "-" : "",
-          (uint64_t)(index < 0 ? -index : index),
-          allocation_at(machine, slot_of(machine, buffer)->bits)->name, length);
+    if (bounds != BOUNDS_CHECKED)
+        fault(machine, "%s: %s", bounds == BOUNDS_TRAP ? "trap, out of bounds" : "out of bounds",
+              describe_index(machine, buffer, index));
+    count_dropped(machine, buffer, index);
+    return false;
 }
 
 bool may_write(const Machine *machine, const Op *buffer) {

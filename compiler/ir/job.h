@@ -15,7 +15,8 @@
 #define LIMIT_INPUT_OPS 2000000u
 #define LIMIT_EMITTED_OPS 8000000u /* in any one function */
 #define LIMIT_NESTING 200u
-#define LIMIT_PROMISES 16u /* in a row, about one value */
+#define LIMIT_PARAMETER_BYTES 32764u /* of a kernel, on every target */
+#define LIMIT_PROMISES 16u           /* in a row, about one value */
 #define LIMIT_RANK 16u
 #define LIMIT_TILE_ELEMENTS (1u << 24)
 

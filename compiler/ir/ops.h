@@ -45,26 +45,27 @@ typedef enum {
 #define REGION_OP (TRAIT_RESULTS | TRAIT_REGION)
 
 /* X(enumerator, name) */
-#define FLAGS(X)                                                                               \
-    X(UNSIGNED, "unsigned")             /* for `convert`: of the source, else of the result */ \
-    X(UNSIGNED_RIGHT, "unsigned_right") /* of mma's second operand */                          \
-    X(NO_SIGNED_WRAP, "no_signed_wrap")                                                        \
-    X(NO_UNSIGNED_WRAP, "no_unsigned_wrap")                                                    \
-    X(IN_RANGE, "in_range") /* a promise: no bad divisor, shift count, index or conversion */  \
-    X(SATURATE, "saturate")                                                                    \
-    X(FAST, "fast")   /* an fp8 mma may add with less than f32's precision */                  \
-    X(FLUSH, "flush") /* subnormal f32 inputs and results become zero */                       \
-    X(PROPAGATE_NAN, "propagate_nan")                                                          \
-    X(UNORDERED, "unordered") /* true if either side is NaN */                                 \
-    X(ORDERED, "ordered")     /* for `ne`, which is otherwise unordered */                     \
-    X(REVERSE, "reverse")                                                                      \
-    X(VISIBLE, "visible")     /* other blocks may use the allocation */                        \
-    X(MULTICAST, "multicast") /* the address names a copy on each GPU of a group */            \
-    X(HINTED, "hinted")       /* carried a scheduling hint, which is reported as ignored */    \
-    X(READ_ONLY, "read_only") /* nothing writes this memory while the kernel runs */           \
-    X(PURE, "pure")                                                                            \
-    X(DROPPABLE, "droppable")                                                                  \
-    X(ROLLED, "rolled") /* the loop must not be unrolled, by us or by the assembler */
+#define FLAGS(X)                                                                                 \
+    X(UNSIGNED, "unsigned")             /* for `convert`: of the source, else of the result */   \
+    X(UNSIGNED_RIGHT, "unsigned_right") /* of mma's second operand */                            \
+    X(NO_SIGNED_WRAP, "no_signed_wrap")                                                          \
+    X(NO_UNSIGNED_WRAP, "no_unsigned_wrap")                                                      \
+    X(IN_RANGE, "in_range") /* a promise: no bad divisor, shift count, index or conversion */    \
+    X(SATURATE, "saturate")                                                                      \
+    X(FAST, "fast")   /* an fp8 mma may add with less than f32's precision */                    \
+    X(FLUSH, "flush") /* subnormal f32 inputs and results become zero */                         \
+    X(PROPAGATE_NAN, "propagate_nan")                                                            \
+    X(UNORDERED, "unordered") /* true if either side is NaN */                                   \
+    X(ORDERED, "ordered")     /* for `ne`, which is otherwise unordered */                       \
+    X(REVERSE, "reverse")                                                                        \
+    X(VISIBLE, "visible")     /* other blocks may use the allocation */                          \
+    X(MULTICAST, "multicast") /* the address names a copy on each GPU of a group */              \
+    X(HINTED, "hinted")       /* carried a scheduling hint, which is reported as ignored */      \
+    X(READ_ONLY, "read_only") /* nothing writes this memory while the kernel runs */             \
+    X(PURE, "pure")                                                                              \
+    X(DROPPABLE, "droppable")                                                                    \
+    X(ROLLED, "rolled")           /* the loop must not be unrolled, by us or by the assembler */ \
+    X(CLAMP_COUNT, "clamp_count") /* a count of the width or more shifts every bit out */
 
 /* clang-format off */
 #define VALUE_OPS(X) \
@@ -96,8 +97,8 @@ typedef enum {
     X(OR, "or", ALL_LEVELS, SYMMETRIC_OP, "left right", "", "Bitwise or.") \
     X(XOR, "xor", ALL_LEVELS, SYMMETRIC_OP, "left right", "", "Bitwise exclusive or.") \
     X(NOT, "not", ALL_LEVELS, SCALAR_OP, "value", "", "Bitwise complement.") \
-    X(SHL, "shl", ALL_LEVELS, SCALAR_OP, "value count", "in_range no_signed_wrap no_unsigned_wrap", "Left shift. The count has the value's type, and is taken modulo the width.") \
-    X(SHR, "shr", ALL_LEVELS, SCALAR_OP, "value count", "unsigned in_range", "Right shift, likewise.") \
+    X(SHL, "shl", ALL_LEVELS, SCALAR_OP, "value count", "clamp_count in_range no_signed_wrap no_unsigned_wrap", "Left shift. The count has the value's type, and is taken modulo the width unless `clamp_count`.") \
+    X(SHR, "shr", ALL_LEVELS, SCALAR_OP, "value count", "unsigned clamp_count in_range", "Right shift, likewise.") \
     X(ROTATE_LEFT, "rotate_left", ALL_LEVELS, SCALAR_OP, "value count", "", "Left rotation.") \
     X(ROTATE_RIGHT, "rotate_right", ALL_LEVELS, SCALAR_OP, "value count", "", "Right rotation.") \
     X(POPCOUNT, "popcount", ALL_LEVELS, SCALAR_OP, "value", "", "The number of set bits, in the value's type.") \

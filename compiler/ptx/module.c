@@ -4,6 +4,10 @@
 
 #define LIMIT_SCRATCH_BYTES (512u * 1024)
 
+/* Parameters past this size need a later PTX. */
+#define SMALL_PARAMETER_BYTES 4096u
+#define LARGE_PARAMETER_VERSION 81u
+
 /* A guess at a body's size that usually saves growing it. */
 #define BYTES_PER_VALUE 32
 
@@ -142,6 +146,22 @@ static void describe_parameters(Job *job, const Function *kernel, KernelInfo *in
     }
 }
 
+/* The verifier has counted the input's parameters, but lowering may have added a workspace. */
+static void fit_parameters(ModulePrinter *module, const Function *kernel) {
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < kernel->body.argument_count; i++) {
+        unsigned size = type_bytes(kernel->body.arguments[i]->type);
+        bytes = (bytes + size - 1) / size * size + size;
+    }
+    if (bytes > LIMIT_PARAMETER_BYTES)
+        job_fail(module->job, COMPILE_LIMIT, kernel->signature.location,
+                 "with its workspace, the parameters take %llu bytes, over the limit of %u: "
+                 "put some in a buffer",
+                 (unsigned long long)bytes, LIMIT_PARAMETER_BYTES);
+    if (bytes > SMALL_PARAMETER_BYTES && module->version < LARGE_PARAMETER_VERSION)
+        module->version = LARGE_PARAMETER_VERSION;
+}
+
 static void check_memory(const Printer *printer, const char *kind, uint64_t bytes, uint32_t limit) {
     const Signature *signature = &printer->function->signature;
     if (bytes > limit)
@@ -155,11 +175,12 @@ static void check_memory(const Printer *printer, const char *kind, uint64_t byte
 static void print_kernel(ModulePrinter *module, const Function *kernel, KernelInfo *info) {
     Job *job = module->job;
     const Signature *signature = &kernel->signature;
-    info->name = ptx_public_symbol(job, signature->name);
+    info->name = ptx_public_symbol(job, signature->name, signature->location);
     info->source_name = signature->name;
     info->place = job_source_place(job, signature->location);
     info->cooperative = signature->is_cooperative;
     describe_parameters(job, kernel, info);
+    fit_parameters(module, kernel);
 
     Printer printer = print_body(module, kernel);
     uint64_t shared_bytes = printer.shared_bytes + printer.dynamic_shared_bytes;

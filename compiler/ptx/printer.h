@@ -137,8 +137,8 @@ void ptx_print_region(Printer *printer, const Region *region);
 
 /* symbols.c */
 
-/* A valid symbol, different for each name, and the name itself wherever PTX allows it. */
-const char *ptx_public_symbol(Job *job, const char *name);
+/* The name itself, since a launcher looks it up. Fails if PTX does not allow it. */
+const char *ptx_public_symbol(Job *job, const char *name, Location location);
 /* A new symbol that no user's name can equal. */
 const char *ptx_private_symbol(ModulePrinter *module, const char *name);
 void ptx_define_global(ModulePrinter *module, Global *global);

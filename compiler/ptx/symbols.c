@@ -8,32 +8,57 @@
 
 /* What the assembler refuses as a name, and the routines that we call. */
 static const char *const reserved_names[] = {
-    "",           "_",       "A7",           "WARP_SZ", "function_name",
-    "inlined_at", "vprintf", "__assertfail", "malloc",  "free",
+    "A7", "WARP_SZ", "function_name", "inlined_at", "vprintf", "__assertfail", "malloc", "free",
 };
 
-static bool is_symbol_byte(unsigned char byte, bool is_first) {
-    bool is_letter = (byte | 32) >= 'a' && (byte | 32) <= 'z';
-    return is_letter || byte == '_' || (!is_first && byte >= '0' && byte <= '9');
+/* How registers, our own symbols and the assembler's routines begin. */
+static const char *const reserved_prefixes[] = {
+    "%", "$_", "$L", "$parameter", "$argument", "$result", "$returned", "__cuda_sm",
+};
+
+static bool is_letter(char byte) {
+    return (byte | 32) >= 'a' && (byte | 32) <= 'z';
 }
 
-/* Every dollar sign in the result is ours, so two names never meet, and none meets `$name`. */
-const char *ptx_public_symbol(Job *job, const char *name) {
-    if (strlen(name) > LIMIT_SYMBOL_BYTES)
-        job_fail(job, COMPILE_LIMIT, 0, "the name '%.40s...' is longer than %u bytes; shorten it",
-                 name, LIMIT_SYMBOL_BYTES);
+static bool is_word_byte(char byte) {
+    return is_letter(byte) || byte == '_' || (byte >= '0' && byte <= '9');
+}
+
+static bool is_identifier(const char *name) {
+    if (!is_letter(name[0]) && !(name[0] && strchr("_$%", name[0]) && name[1]))
+        return false;
+    for (const char *next = name + 1; *next; next++) {
+        if (!is_word_byte(*next) && *next != '$')
+            return false;
+    }
+    return true;
+}
+
+/* Why the name cannot be a symbol, or null. */
+static const char *name_problem(Job *job, const char *name) {
+    if (!is_identifier(name))
+        return "is no PTX identifier: use a letter, then ASCII letters, digits, `_` or `$`";
     for (size_t i = 0; i < COUNT_OF(reserved_names); i++) {
         if (strcmp(name, reserved_names[i]) == 0)
-            return job_format(job, "%s$kiln", name);
+            return "is reserved in PTX: choose another";
     }
-    Text symbol = {0};
-    for (const char *next = name; *next; next++) {
-        if (is_symbol_byte((unsigned char)*next, next == name))
-            text_append(job, &symbol, next, 1);
-        else
-            text_format(job, &symbol, "$%02X", (unsigned char)*next);
+    for (size_t i = 0; i < COUNT_OF(reserved_prefixes); i++) {
+        if (strncmp(name, reserved_prefixes[i], strlen(reserved_prefixes[i])) == 0)
+            return job_format(job, "begins with `%s`, which is reserved: choose another",
+                              reserved_prefixes[i]);
     }
-    return symbol.data;
+    return NULL;
+}
+
+const char *ptx_public_symbol(Job *job, const char *name, Location location) {
+    if (strlen(name) > LIMIT_SYMBOL_BYTES)
+        job_fail(job, COMPILE_LIMIT, location,
+                 "the name '%.40s...' is longer than %u bytes; shorten it", name,
+                 LIMIT_SYMBOL_BYTES);
+    const char *problem = name_problem(job, name);
+    if (problem)
+        job_fail(job, COMPILE_UNSUPPORTED, location, "the name `%.80s` %s", name, problem);
+    return name;
 }
 
 const char *ptx_private_symbol(ModulePrinter *module, const char *name) {
@@ -41,8 +66,7 @@ const char *ptx_private_symbol(ModulePrinter *module, const char *name) {
     Text symbol = {0};
     text_add(job, &symbol, "$_");
     for (size_t i = 0; name && name[i] && i < 32; i++)
-        text_append(job, &symbol, is_symbol_byte((unsigned char)name[i], false) ? name + i : "_",
-                    1);
+        text_append(job, &symbol, is_word_byte(name[i]) ? name + i : "_", 1);
     text_add(job, &symbol, "_");
     ptx_append_number(job, &symbol, module->private_symbol_count++);
     return symbol.data;
@@ -114,7 +138,7 @@ static Global in_whole_bytes(Job *job, const Global *global) {
 
 void ptx_define_global(ModulePrinter *module, Global *global) {
     Job *job = module->job;
-    global->symbol = global->is_public ? ptx_public_symbol(job, global->name)
+    global->symbol = global->is_public ? ptx_public_symbol(job, global->name, global->location)
                                        : ptx_private_symbol(module, global->name);
     Global stored = in_whole_bytes(job, global);
     declare(job, &module->text, global->is_public ? ".visible .global" : ".global", &stored,

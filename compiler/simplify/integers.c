@@ -82,12 +82,25 @@ static Value simplify_logic(Builder *builder, const Op *request, Value left, Val
     return build_binary(builder, code, left->operands[0], merged);
 }
 
+/* With a constant count, the other rules and the analyses need know only the plain shift. */
+static Value without_clamp(Builder *builder, const Op *request, Value left, uint64_t count) {
+    unsigned width = type_bits(left->type);
+    uint32_t flags = request->flags & ~(uint32_t)FLAG_CLAMP_COUNT;
+    if (count < width)
+        return with_constant(builder, request->code, flags, left, count);
+    if (request->code == OP_SHR && !(flags & FLAG_UNSIGNED))
+        return with_constant(builder, OP_SHR, flags, left, width - 1);
+    return build_constant(builder, request->type, 0);
+}
+
 static Value simplify_shift(Builder *builder, const Op *request, Value left, Value right) {
     unsigned width = type_bits(left->type);
     if (value_is_bits(left, 0))
         return left;
     if (!value_is_constant(right))
         return NULL;
+    if (request->flags & FLAG_CLAMP_COUNT)
+        return without_clamp(builder, request, left, right->immediate);
     unsigned count = right->immediate & (width - 1);
     if (count == 0)
         return left;

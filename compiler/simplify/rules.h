@@ -13,10 +13,10 @@ static inline bool value_is_bits(const Op *value, uint64_t bits) {
     return value_is_constant(value) && value->immediate == bits;
 }
 
-/* Whether the value is this op, without saturation, on something and a constant. */
+/* Whether the value is this op, without saturation or clamping, on something and a constant. */
 static inline bool has_constant_right(const Op *value, Opcode code) {
     return value->code == code && value_is_constant(value->operands[1]) &&
-           !(value->flags & FLAG_SATURATE);
+           !(value->flags & (FLAG_SATURATE | FLAG_CLAMP_COUNT));
 }
 
 #endif

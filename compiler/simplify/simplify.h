@@ -21,4 +21,7 @@ void simplify_function(Job *job, Module *module, Function *function);
  * gains FLAG_DROPPABLE. */
 void sweep_function(Job *job, Function *function);
 
+/* Call once, before any function is simplified. */
+void forget_range_promises(const Module *module);
+
 #endif

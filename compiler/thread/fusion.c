@@ -67,7 +67,7 @@ static void add_value(Sum *sum, const Op *value, uint64_t factor, Extension exte
         return;
     }
     Value *operands = value->operands;
-    bool opens = depth > 0 && !(value->flags & FLAG_SATURATE) &&
+    bool opens = depth > 0 && !(value->flags & (FLAG_SATURATE | FLAG_CLAMP_COUNT)) &&
                  (!extension || value->flags & no_wrap_flag(extension == EXTENSION_UNSIGNED));
     if (opens && (value->code == OP_ADD || value->code == OP_SUB)) {
         add_value(sum, operands[0], factor, extension, depth - 1);

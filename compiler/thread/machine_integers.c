@@ -23,7 +23,7 @@ static Value compute_in_word(Builder *builder, const Op *request) {
     Op wide = *request;
     wide.operands = operands;
     wide.type = is_comparison ? TYPE(BOOL) : TYPE(I32);
-    wide.flags &= FLAG_UNSIGNED | FLAG_IN_RANGE;
+    wide.flags &= FLAG_UNSIGNED | FLAG_IN_RANGE | FLAG_CLAMP_COUNT;
     Value result = build_op(builder, &wide);
     return is_comparison ? result : build_from_word(builder, request->type, result);
 }
@@ -84,8 +84,27 @@ static Value expand_arithmetic(Builder *builder, const Op *request) {
     return build_immediate(builder, OP_SHL, FLAG_IN_RANGE, left, __builtin_ctzll(right->immediate));
 }
 
-/* PTX clamps a count to the width, where we take it modulo the width. */
+/* PTX clamps a count to the width of the register, but reads only its low 32 bits. */
+static Value expand_clamped_shift(Builder *builder, const Op *request) {
+    Value value = request->operands[0];
+    Value count = request->operands[1];
+    unsigned width = type_bits(value->type);
+    if (width < 16)
+        return compute_in_word(builder, request);
+    if (value_is_constant(count))
+        count = build_constant(builder, count->type,
+                               count->immediate < width ? count->immediate : width);
+    else if (width == 64 && !(request->flags & FLAG_IN_RANGE))
+        count = build_immediate(builder, OP_MIN, FLAG_UNSIGNED, count, width);
+    Op clamped = *request;
+    clamped.operands = (Value[]){value, count};
+    return build_unhooked(builder, &clamped);
+}
+
+/* PTX clamps a count to the width, where a plain shift takes it modulo the width. */
 static Value expand_shift(Builder *builder, const Op *request) {
+    if (request->flags & FLAG_CLAMP_COUNT)
+        return expand_clamped_shift(builder, request);
     Value value = request->operands[0];
     Value count = request->operands[1];
     unsigned width = type_bits(value->type);

@@ -124,8 +124,8 @@ static uint32_t proved_flags(const Plan *plan, const Op *op) {
         return right.low >= 0 && right.high < type_bits(op->type) ? FLAG_IN_RANGE : 0;
     if (op->code != OP_DIV && op->code != OP_REM)
         return 0;
-    bool is_safe = right.low > 0 || (right.low == 0 && (op->flags & FLAG_IN_RANGE));
-    return (is_safe ? FLAG_IN_RANGE : 0) | (is_safe && left.low >= 0 ? FLAG_UNSIGNED : 0);
+    bool are_natural = left.low >= 0 && right.low >= 0;
+    return (right.low > 0 ? FLAG_IN_RANGE : 0) | (are_natural ? FLAG_UNSIGNED : 0);
 }
 
 static Value compute_one(Lowering *lowering, const Op *op, Op *request) {
@@ -134,6 +134,10 @@ static Value compute_one(Lowering *lowering, const Op *op, Op *request) {
         return build_offset(lowering, op, request->operands[0], request->operands[1]);
     if (op->code == OP_BITCAST)
         return build_bitcast(builder, request->type, request->operands[0]);
+    /* Unsigned division is cheaper, and differs only in giving -1 for a divisor of 0. */
+    uint32_t proved = request->flags & ~op->flags;
+    if (op->code == OP_DIV && proved == FLAG_UNSIGNED)
+        return build_immediate(builder, OP_MAX, 0, build_op(builder, request), 0);
     Value value = request->operand_count == 2 ? build_on_narrow(builder, request) : NULL;
     return value ? value : build_op(builder, request);
 }

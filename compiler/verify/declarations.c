@@ -6,7 +6,6 @@
 
 #define LIMIT_BLOCK_THREADS 1024
 #define LIMIT_BLOCK_DEPTH 64
-#define LIMIT_PARAMETER_BYTES 4096
 #define LIMIT_GLOBAL_ELEMENTS ((uint64_t)1 << 32)
 
 static void verify_tile_shape(Job *job, Location location, Type type) {
@@ -97,7 +96,7 @@ static void verify_parameters(Job *job, const Function *function) {
     if (bytes > LIMIT_PARAMETER_BYTES)
         job_fail(job, COMPILE_LIMIT, signature->location,
                  "the parameters take %" PRIu64
-                 " bytes, over the limit of %d: put some in a buffer",
+                 " bytes, over the limit of %u: put some in a buffer",
                  bytes, LIMIT_PARAMETER_BYTES);
 }
 

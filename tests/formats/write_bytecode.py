@@ -166,6 +166,12 @@ def integer_math(k):
         (Round.POSITIVE_INF, np.ceil),
     ):
         k.expect(k.DivI(k.i32, k.n, three, SIGNED, mode), "I32", whole(n / 3))
+    # Every bit is shifted out, whether the count is a constant or is loaded.
+    wide = k.constant("I32", 32, N)
+    for count in wide, k.AddI(k.i32, k.AbsI(k.i32, k.n), wide, WRAP):
+        k.expect(k.ShLI(k.i32, k.n, count, WRAP), "I32", 0)
+        k.expect(k.ShRI(k.i32, k.n, count, SIGNED), "I32", n >> 31)
+        k.expect(k.ShRI(k.i32, k.n, count, UNSIGNED), "I32", 0)
     k.expect(k.AbsI(k.i32, k.n), "I32", abs(n))
     k.expect(k.NegI(k.i32, k.n, WRAP), "I32", -n)
 

@@ -47,7 +47,8 @@ def test_results_keep_their_shape_and_the_input_is_untouched(interp, scratch):
     data = np.asfortranarray(np.arange(6, dtype=np.float32).reshape(2, 3))
     np.save(scratch / "data.npy", data)
     done = interp("scale.kir -- data.npy -1.5")
-    assert (done.stdout, done.stderr) == ("", "")
+    assert done.stdout == ""
+    assert all("warning: bounds=checked dropped 2" in line for line in done.stderr.splitlines())
     assert np.array_equal(np.load(scratch / "out/deep/data.npy"), data * -1.5)
     assert np.array_equal(np.load(scratch / "data.npy"), data)
 
@@ -158,3 +159,34 @@ def test_the_checks_can_be_waived(interp, scratch):
     assert "data race" in interp("sloppy.kir --allow-undefined -- data.npy", 1).stderr
     interp("sloppy.kir --allow-races --allow-undefined -- data.npy")
     assert np.load(scratch / "out/deep/data.npy")[0] == 1
+
+
+DROPS = """kiln 1
+thread kernel drops(%data: buffer<f32>, %active: i32) block=[10] active=%active {
+    %i = thread_id
+    %x = load %data, %i
+    store %data, %i, %x
+    %old = atomic %data, %i, 1.0 combine=add
+    %staged = array : buffer<10xf32, shared>
+    copy_async %staged, %i, %data, %i elements=1 tag="in"
+    wait_async tag="in"
+}
+"""
+
+
+def test_dropped_accesses_of_active_threads_are_counted(interp, scratch):
+    (scratch / "drops.kir").write_text(DROPS)
+    reads, writes = interp("drops.kir -- data.npy 9").stderr.splitlines()
+    where = "by thread 6 of block 0: index 6 of 'data', which has 6 elements"
+    assert reads.endswith(f"dropped 6 reads; the first was 'load' at drops.kir:4, {where}")
+    assert writes.endswith(f"dropped 6 writes; the first was 'store' at drops.kir:5, {where}")
+    assert interp("drops.kir -- data.npy 6").stderr == ""
+
+
+@pytest.mark.parametrize("kernel", ["tile kernel count({})", "thread kernel count({}) block=[1]"])
+@pytest.mark.parametrize("bounds", ["0 4 0", "0 4 -1", "4 0 -1", "0 0 0"])
+def test_a_step_that_is_not_positive_is_reported(interp, scratch, kernel, bounds):
+    head = kernel.format("%start: i32, %stop: i32, %step: i32")
+    (scratch / "count.kir").write_text(f"kiln 1\n{head} {{ for %start, %stop, %step (%i) {{}} }}")
+    message = interp(f"count.kir -- {bounds}", status=1).stderr
+    assert f"the step is {bounds.split()[2]}, but must be positive" in message

@@ -85,6 +85,8 @@ def integer_ops(kind):
         "xor": operator.xor,
         "shl": lambda x, y: x << y % width,
         "shr": lambda x, y: x >> y % width,
+        "shl clamp_count": lambda x, y: x << min(bits(y), width),
+        "shr clamp_count": lambda x, y: x >> min(bits(y), width),
         "rotate_left": rotate,
         "rotate_right": lambda x, y: rotate(x, -y),
     }

@@ -1,5 +1,6 @@
 """What a file test cannot hold: generated kernels, the reply's metadata and a very large buffer."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -84,13 +85,26 @@ def test_the_reply_describes_the_launch(connection):
     ]
 
 
-def test_parameters_fill_the_limit_and_no_more(connection, ptxas):
-    def with_buffers(count):
-        return kernel(", ".join(f"%p{index}: buffer<f32>" for index in range(count)), [])
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
+def test_parameters_fill_the_limit_and_no_more(connection, ptxas, arch):
+    def with_last(kind):
+        words = ", ".join(f"%p{index}: u64" for index in range(4093))
+        return kernel(f"%out: buffer<{kind}>, {words}, %last: {kind}", ["store %out, 0, %last"])
 
-    assemble(ptxas, compile_kernel(connection, with_buffers(256))["output"], "sm_80")
-    with pytest.raises(RpcError, match="4112 bytes, over the limit of 4096"):
-        compile_kernel(connection, with_buffers(257))
+    reply = compile_kernel(connection, with_last("u32"), arch)
+    assemble(ptxas, reply["output"], arch)
+    arguments = [np.zeros(1, np.uint32), *range(4093), 77]
+    assert simulate(reply, arguments).arguments[0].tolist() == [77]
+    with pytest.raises(RpcError, match="32768 bytes, over the limit of 32764"):
+        compile_kernel(connection, with_last("u64"), arch)
+
+
+def test_small_parameters_need_no_later_ptx(connection):
+    def version(count):
+        source = kernel(", ".join(f"%p{index}: u64" for index in range(count)), [])
+        return re.search(rb"\.version (\S+)", compile_kernel(connection, source)["output"])[1]
+
+    assert (version(512), version(513)) == (b"7.0", b"8.1")
 
 
 def test_a_print_may_have_more_values_than_vprintf_takes(connection):

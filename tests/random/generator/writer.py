@@ -229,7 +229,10 @@ class Writer:
         if name == "sub" and self.chance(0.4):
             return self.like(value, f"sub {operand}, {value}")
         is_safe = name in ("shl", "shr") or (name in ("div", "rem") and number > 0)
-        return self.like(value, f"{name} {value}, {operand}{self.maybe(0.4 * is_safe, 'in_range')}")
+        flags = self.maybe(0.4 * is_safe, "in_range")
+        if name in ("shl", "shr") and not flags:
+            flags = self.maybe(0.5, "clamp_count")
+        return self.like(value, f"{name} {value}, {operand}{flags}")
 
     def float_op(self, value):
         if self.chance(0.25):
