@@ -104,6 +104,10 @@ typedef struct {
 /* Makes a private folder and its parents. Returns whether it can be written, or sets errno. */
 bool cache_make_directory(const char *directory);
 
+/* Null, or why what the folder holds may have been put there by another user. Only this user and
+ * root are trusted. A cache keeps out of such a folder, and so must anything stored beside it. */
+const char *cache_distrust(const char *directory);
+
 /* Null only when out of memory or threads. */
 Cache *cache_open(const CacheConfig *config);
 
@@ -154,7 +158,7 @@ typedef struct {
     uint64_t disk_bytes;
     uint64_t disk_limit_bytes;
     uint64_t memory_bytes;
-    const char *state;     /* "ok", "memory-only", "read-only", "locked" or "full" */
+    const char *state;     /* "ok", "memory-only", "untrusted", "read-only", "locked" or "full" */
     const char *directory; /* null without one */
     bool network_filesystem;
 } CacheStats;

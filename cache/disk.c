@@ -182,6 +182,7 @@ int disk_reserve(Cache *cache) {
 
 static int open_for_writing(Cache *cache) {
     Store *store;
+    trust_create_private(cache->path);
     int result = store_open(cache->path, STORE_WRITE, &store);
     if (result == SQLITE_OK)
         result = store_migrate(store, store_migrations, store_version);
@@ -269,13 +270,28 @@ static void notice_network(Cache *cache) {
                    cache->config.directory);
 }
 
+static bool is_trusted(Cache *cache) {
+    const char *doubt = cache_distrust(cache->config.directory);
+    if (doubt)
+        cache_warn(cache, WARNING_UNTRUSTED,
+                   "the cache at %s is not used, because %s, so new results are kept in memory "
+                   "only; choose a --cache-dir that is yours alone or, if you trust what this one "
+                   "holds, make it so with `chown -R` and `chmod -R go-rwx`",
+                   cache->config.directory, doubt);
+    return !doubt;
+}
+
 static DiskState open_best(Cache *cache) {
     snprintf(cache->path, sizeof cache->path, "%s/cache.db", cache->config.directory);
     cache->retry_at_us = cache_now_us() + REOPEN_INTERVAL_US;
-    if (!may_write(cache)) {
-        warn_unwritable(cache, strerror(errno));
+    int refusal = may_write(cache) ? 0 : errno;
+    if (!is_trusted(cache))
+        return DISK_UNTRUSTED;
+    if (refusal) {
+        warn_unwritable(cache, strerror(refusal));
         return open_for_reading(cache) ? DISK_READ_ONLY : DISK_ABSENT;
     }
+    trust_make_private(cache->config.directory);
     notice_network(cache);
     int result = open_or_replace(cache);
     if (result == SQLITE_OK)
@@ -408,7 +424,7 @@ Store *disk_borrow_reader(Cache *cache) {
         cache->idle_reader_count ? cache->idle_readers[--cache->idle_reader_count] : NULL;
     pthread_mutex_unlock(&cache->lock);
     /* The memory tier and the kernel both cache already, so a reader keeps few pages. */
-    if (!reader && cache->readable &&
+    if (!reader && cache->readable && !cache_distrust(cache->config.directory) &&
         store_open(cache->path, cache->reader_access, &reader) == SQLITE_OK)
         store_execute(reader, "PRAGMA cache_size = 128; PRAGMA temp_store = MEMORY");
     if (!reader)

@@ -19,6 +19,7 @@
 #define DISK_STATES(X)        \
     X(ABSENT, "memory-only")  \
     X(OK, "ok")               \
+    X(UNTRUSTED, "untrusted") \
     X(READ_ONLY, "read-only") \
     X(LOCKED, "locked")       \
     X(FULL, "full")
@@ -31,6 +32,7 @@ typedef enum {
 
 typedef enum {
     WARNING_UNWRITABLE,
+    WARNING_UNTRUSTED,
     WARNING_LOCKED,
     WARNING_DAMAGED_ENTRY,
     WARNING_DAMAGED_FILE,
@@ -153,6 +155,13 @@ int space_delete(Cache *cache, const StoreRow *row);
 int space_compact(Cache *cache, uint64_t budget_bytes, uint64_t *removed);
 int space_enforce_cap(Cache *cache);
 void space_release_log(Cache *cache); /* gives its room back, unless a reader is in the way */
+
+/* trust.c: for the writer, in a folder that is trusted */
+
+/* Takes other users' rights away from the cache's files. */
+void trust_make_private(const char *directory);
+/* Makes an empty private file, if there is none. SQLite gives a database's logs the same mode. */
+void trust_create_private(const char *path);
 
 /* writer.c */
 

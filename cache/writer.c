@@ -220,7 +220,7 @@ static void look_after_file(Cache *cache) {
         disk_note_result(cache, SQLITE_CORRUPT);
     else if (!cache->store)
         disk_retry(cache);
-    else if (disk_moved(cache))
+    else if (disk_moved(cache) || cache_distrust(cache->config.directory))
         disk_open(cache);
     atomic_store(&cache->suspect, false);
 }

@@ -1,11 +1,7 @@
-/* Parses server addresses, and finds the per-user socket. */
+/* Parses server addresses. */
 #include "protocol/protocol.h"
 
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 const char *address_parse_host_port(const char *text, Address *address) {
     const char *colon = strrchr(text, ':');
@@ -40,30 +36,4 @@ const char *address_parse(const char *text, Address *address) {
     const char *problem = address_parse_host_port(text + 4, address);
     address->kind = tls ? ADDRESS_TLS : ADDRESS_TCP;
     return problem;
-}
-
-/* Whoever can write to the folder can pose as the server, and so hand out code. */
-static bool is_private_folder(const char *path) {
-    struct stat status;
-    if (lstat(path, &status) != 0) {
-        if ((mkdir(path, 0700) != 0 && errno != EEXIST) || lstat(path, &status) != 0)
-            return false;
-    }
-    return S_ISDIR(status.st_mode) && status.st_uid == geteuid() && !(status.st_mode & 022);
-}
-
-const char *address_default(Address *address) {
-    static const char name[] = "/kilnd.sock";
-    const char *runtime = getenv("XDG_RUNTIME_DIR");
-    *address = (Address){.kind = ADDRESS_UNIX};
-    int room = (int)(sizeof address->path - strlen(name));
-    int size = runtime && runtime[0] == '/' ? snprintf(address->path, room, "%s/kiln", runtime) : 0;
-    if (size == 0 || size >= room || !is_private_folder(address->path)) {
-        size = snprintf(address->path, room, "/tmp/kiln-%u", (unsigned)geteuid());
-        if (!is_private_folder(address->path))
-            return "found no private folder for the server's socket: "
-                   "set XDG_RUNTIME_DIR to a folder that only you can write to";
-    }
-    memcpy(address->path + size, name, sizeof name);
-    return NULL;
 }

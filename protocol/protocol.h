@@ -213,6 +213,10 @@ void text_escape(Writer *writer, Span text, EscapeMode mode);
 /* Appends a value as JSON. A bin becomes a string, escaped like any other. */
 void text_json(Writer *writer, const msgpack_object *value);
 
+/* FNV-1a, for names of files. It is no defence against collisions made on purpose, but needs no
+ * OpenSSL, whose loading costs more than a cache hit. */
+uint64_t text_hash(Span text);
+
 /* Reads "2G", "512M", "64K" (powers of 1024) or a plain number of bytes. */
 bool text_parse_size(const char *text, uint64_t *size_bytes);
 /* Reads "250ms", "30s", "10m", "2h", "7d" or a plain number of seconds. */
@@ -232,9 +236,5 @@ typedef struct {
 /* Each returns null, or what is wrong and how to write it. */
 const char *address_parse(const char *text, Address *address);
 const char *address_parse_host_port(const char *text, Address *address);
-
-/* The per-user socket: $XDG_RUNTIME_DIR/kiln/kilnd.sock, or else /tmp/kiln-UID/kilnd.sock.
- * Creates the folder, and refuses one that another user owns or may write to. */
-const char *address_default(Address *address);
 
 #endif

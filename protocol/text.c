@@ -135,6 +135,13 @@ void text_json(Writer *writer, const msgpack_object *value) {
     }
 }
 
+uint64_t text_hash(Span text) {
+    uint64_t hash = 0xCBF29CE484222325;
+    for (size_t i = 0; i < text.size; i++)
+        hash = (hash ^ (unsigned char)text.data[i]) * 0x100000001B3;
+    return hash;
+}
+
 typedef struct {
     const char *suffix;
     uint64_t scale;

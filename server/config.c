@@ -1,7 +1,7 @@
 /* Reads settings from the configuration file, the environment and flags, in that order. */
 #include "server/config.h"
 
-#include "protocol/protocol.h"
+#include "protocol/user.h"
 #include "server/lines.h"
 #include "server/log.h"
 
@@ -131,24 +131,10 @@ static const char *read_file_line(void *layer, char *line) {
     return assign(layer, setting, lines_trim(equals + 1));
 }
 
-/* $VARIABLE/name, or else $HOME/fallback/name. */
-static bool user_path(char path[PATH_MAX], const char *variable, const char *fallback,
-                      const char *name) {
-    const char *folder = getenv(variable);
-    const char *home = getenv("HOME");
-    if (folder && folder[0] == '/')
-        return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
-    return home && home[0] == '/' &&
-           snprintf(path, PATH_MAX, "%s/%s/%s", home, fallback, name) < PATH_MAX;
-}
-
 static bool read_file(Config *config, const char *path) {
     char usual[PATH_MAX];
-    if (!path)
-        path = getenv("KILND_CONFIG");
     if (!path || !*path) {
-        if (!user_path(usual, "XDG_CONFIG_HOME", ".config", "kiln/kilnd.conf") ||
-            access(usual, F_OK) != 0)
+        if (!user_config_file(usual))
             return true;
         path = usual;
     }
@@ -295,7 +281,7 @@ static bool finish(Config *config) {
         config->workers = uv_available_parallelism();
     if (config->on_demand && config->idle_exit_ms == 0)
         config->idle_exit_ms = ON_DEMAND_IDLE_MS;
-    if (!config->cache_dir && !is_private && user_path(path, "XDG_CACHE_HOME", ".cache", "kiln") &&
+    if (!config->cache_dir && !is_private && user_cache_path("kiln", path) &&
         !complain("--", "cache-dir", set_text(&config->cache_dir, path)))
         return false;
     if (config->workers > MAX_WORKERS)

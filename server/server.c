@@ -192,10 +192,11 @@ static bool open_storage(Server *server) {
         .memory_limit_bytes = config->memory_cache_size,
         .warn = log_warning,
     });
+    bool is_trusted = config->cache_dir && !cache_distrust(config->cache_dir);
     server->assemblers = assemblers_open(&(AssemblerConfig){
         .toolchains = (const char *const *)config->toolchains.items,
         .toolchain_count = config->toolchains.count,
-        .state_directory = config->cache_dir,
+        .state_directory = is_trusted ? config->cache_dir : NULL,
         .process_limit = (uint32_t)config->workers,
         .time_limit_ms = (uint32_t)config->assembler_timeout_ms,
         .memory_limit_bytes = config->assembler_memory,

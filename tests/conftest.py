@@ -117,8 +117,8 @@ def run(scratch):
 
     run_program.env = base
     yield run_program
-    if any(path.is_socket() for path in Path(base["XDG_RUNTIME_DIR"]).rglob("*")):
-        run_program("kiln", "stop", status=None)
+    for path in Path(base["XDG_RUNTIME_DIR"]).rglob("*.sock"):
+        run_program("kiln", "stop", f"--server=unix:{path}", status=None)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,8 @@
  * contents. Its name is a hash of the subject. */
 #include "client/guard/records.h"
 
+#include "protocol/user.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -19,30 +21,19 @@
 static bool find_folder(RecordPlace place, char path[PATH_MAX]) {
     if (place == RECORDS_RUNTIME) {
         Address socket;
-        if (address_default(&socket))
+        if (user_address(&socket))
             return false;
         path_to_folder(socket.path);
         return path_format(path, "%s/self-test", socket.path);
     }
-    const char *cache = environment_text("XDG_CACHE_HOME");
-    const char *home = environment_text("HOME");
-    if (cache && cache[0] == '/')
-        return path_format(path, "%s/kiln-self-test", cache);
-    return home && home[0] == '/' && path_format(path, "%s/.cache/kiln-self-test", home);
+    return user_cache_path("kiln-self-test", path);
 }
 
-/* FNV-1a, since loading OpenSSL costs more than a cache hit. Readers compare the whole subject. */
-static uint64_t hash_of(const char *subject) {
-    uint64_t hash = 0xCBF29CE484222325;
-    for (; *subject; subject++)
-        hash = (hash ^ (unsigned char)*subject) * 0x100000001B3;
-    return hash;
-}
-
+/* Readers compare the whole subject, so two with one hash do no harm. */
 static bool find_file(RecordPlace place, const char *subject, char folder[PATH_MAX],
                       char path[PATH_MAX]) {
     return find_folder(place, folder) &&
-           path_format(path, "%s/%016" PRIx64, folder, hash_of(subject));
+           path_format(path, "%s/%016" PRIx64, folder, text_hash(span_of(subject)));
 }
 
 bool record_read(RecordPlace place, const char *subject, Record *record) {

@@ -2,6 +2,7 @@
 #include "client/lib/route.h"
 
 #include "client/lib/launch.h"
+#include "protocol/user.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -124,7 +125,7 @@ void settings_export(const Settings *settings) {
 
 static bool marker_path(const Route *route, char path[PATH_MAX]) {
     Address shared;
-    if (route->kind == ROUTE_PRIVATE || address_default(&shared))
+    if (route->kind == ROUTE_PRIVATE || user_address(&shared))
         return false;
     char name[NAME_MAX];
     snprintf(name, sizeof name, "silent-%.200s", route->label);
@@ -159,7 +160,7 @@ bool route_connect(Route *route, const KilnConfig *config, bool may_start, Conne
     if (route->kind == ROUTE_PRIVATE)
         return launch_private(connection, problem);
     if (route->kind == ROUTE_SHARED) {
-        const char *fault = address_default(&route->address);
+        const char *fault = user_address(&route->address);
         if (fault)
             return problem_set(problem, PROBLEM_LOST, "%s", fault);
         snprintf(route->label, sizeof route->label, "unix:%s", route->address.path);

@@ -152,11 +152,14 @@ static void warn_of_unusable_cache(Session *session) {
     /* A predecessor that is still draining holds the lock for a moment. */
     if (!state.data || span_is(state, "ok") || span_is(state, "locked"))
         return;
+    const char *wanted = span_is(state, "untrusted") ? "a folder that no other user owns or can "
+                                                       "write to"
+                                                     : "a writable folder with free space";
     char message[256];
     snprintf(message, sizeof message,
              "warning: the cache is %.*s, so new results last only until the server exits; "
-             "point XDG_CACHE_HOME at a writable folder with free space, then run `kiln stop`",
-             (int)state.size, state.data);
+             "point XDG_CACHE_HOME at %s",
+             (int)state.size, state.data, wanted);
     announce(session, message);
 }
 

@@ -122,6 +122,11 @@ static void check_cache(Doctor *doctor) {
     if (stats.failed)
         find(doctor, "cache", LEVEL_WARNING, "use a token with the read role", "not checked: %.*s",
              (int)stats.message.size, stats.message.data);
+    else if (span_is(state, "untrusted"))
+        find(doctor, "cache", LEVEL_PROBLEM,
+             "delete it or, if you trust what it holds, give it to the server's user with "
+             "`chown -R` and `chmod -R go-rwx`",
+             "%.*s is not used, because other users can change it", (int)folder.size, folder.data);
     else if (field_bool(&stats.result, "network_filesystem", false))
         find(doctor, "cache", LEVEL_WARNING,
              "point XDG_CACHE_HOME or --cache-dir at a local disk, and share through a server",

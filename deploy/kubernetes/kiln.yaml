@@ -56,6 +56,8 @@ spec:
             - --allow-insecure-metrics
             - --workers=4
             - --assembler-memory=4G
+            # Some provisioners let anyone write to a volume's top folder, which kilnd would refuse.
+            - --cache-dir=/var/cache/kiln/store
             - --cache-size=16G
             - --log-format=json
           env:

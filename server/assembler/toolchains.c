@@ -170,7 +170,7 @@ static void remember(Assemblers *assemblers, const Remembered *newest) {
     pthread_mutex_unlock(&assemblers->lock);
     writer_append(&contents, &checksum, sizeof checksum);
     if (assemblers->config.state_directory)
-        file_replace(assemblers->config.state_directory, REMEMBERED_FILE, &contents, 0644);
+        file_replace(assemblers->config.state_directory, REMEMBERED_FILE, &contents, 0600);
     writer_free(&contents);
 }
 

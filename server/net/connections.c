@@ -78,8 +78,9 @@ void connections_recheck_tokens(Server *server) {
 static void grant_roles(Connection *connection) {
     Connections *connections = connection->server->connections;
     PeerKind kind = connection->peer->kind;
-    connection->needs_token =
-        connection->server->tokens && (connection->tls || kind == PEER_REMOTE);
+    /* Loopback says nothing of who is calling: behind a proxy or a tunnel, everyone is there. */
+    bool is_unix_user = kind <= PEER_USER && !connection->tls;
+    connection->needs_token = connection->server->tokens && !is_unix_user;
     if (!connection->needs_token)
         connection->roles = kind == PEER_OWNER ? ROLES_ALL : ROLE_READ | ROLE_COMPILE;
     if (!connection->needs_token && !connection->tls)

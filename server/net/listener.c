@@ -1,6 +1,7 @@
 /* Opens listening sockets and accepts from them. */
 #include "server/net/listener.h"
 
+#include "protocol/user.h"
 #include "server/log.h"
 #include "server/monitor/http.h"
 #include "server/net/connection.h"
@@ -260,7 +261,7 @@ static ListenResult adopt(Server *server, int index, Problem *problem) {
 
 static ListenResult listen_by_default(Server *server, Problem *problem) {
     Address address;
-    const char *wrong = address_default(&address);
+    const char *wrong = user_address(&address);
     if (!wrong)
         return listen_unix(server, address.path, problem);
     problem_set(problem, "%s", wrong);

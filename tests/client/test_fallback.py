@@ -13,18 +13,15 @@ from pathlib import Path
 import msgpack
 import pytest
 from support import BIN, ROOT, RpcClient, Server, program, sample_ptx, wait_until
+from support.server import user_socket
 
 IMPATIENT = {"KILN_TIMEOUT": "300ms"}
 # The local fallback would hide a failure.
 STRICT = {"KILN_STRICT": "1"}
 
 
-def socket_path(run):
-    return Path(run.env["XDG_RUNTIME_DIR"]) / "kiln/kilnd.sock"
-
-
 def server_pid(run):
-    with RpcClient(f"unix:{socket_path(run)}") as client:
+    with RpcClient(f"unix:{user_socket(run.env)}") as client:
         return client.call("hello")["pid"]
 
 
@@ -120,7 +117,7 @@ def test_a_crowd_starts_one_server(run, ptx_file, state):
 
 def test_a_started_server_exits_when_idle(run):
     run("kiln", "start", env=STRICT | {"KILND_IDLE_EXIT": "1s"})
-    wait_until(lambda: not socket_path(run).exists(), "the idle server to exit")
+    wait_until(lambda: not user_socket(run.env).exists(), "the idle server to exit")
     assert "no server is running" in run("kiln", "stop").stderr
 
 
@@ -161,8 +158,8 @@ def test_the_python_client_replaces_an_older_server_too(run, scratch):
 
 def test_a_server_started_by_hand_is_never_replaced(run, scratch, ptx_file):
     newer = copy_programs(scratch / "newer", modified=4e9)
-    socket_path(run).parent.mkdir(mode=0o700)
-    with Server(scratch / "own", "--listen", f"unix:{socket_path(run)}") as server:
+    user_socket(run.env).parent.mkdir(mode=0o700)
+    with Server(scratch / "own", "--listen", f"unix:{user_socket(run.env)}") as server:
         run(newer, "compile", ptx_file, env=STRICT)
         assert server.call("stats")["misses"] == 1
 

@@ -142,14 +142,27 @@ def test_tokens_grant_only_their_roles_and_never_reach_the_log(secure):
     assert "0123456789" not in secured.server.log
 
 
-@pytest.mark.parametrize("tokens", [False, True])
-def test_loopback_tcp_needs_a_token_only_to_write_or_administer(secure, tokens):
-    with RpcClient(listening(secure(tokens=tokens).server, "tcp")) as client:
+def test_with_a_token_file_loopback_tcp_needs_a_token_too(secure):
+    secured = secure()
+    for _ in range(3):  # A repeated hit takes a shorter path.
+        assert secured.server.call("compile", source=sample_ptx())["output"]
+    with RpcClient(listening(secured.server, "tcp")) as client:
+        assert client.call("hello")["roles"] == []
+        for method in "stats", "jobs", "ls", "export", "stop":
+            with fails_with("unauthenticated", "needs a token"):
+                client.call(method)
+        with fails_with("unauthenticated", "needs a token"):
+            client.call("compile", source=sample_ptx())
+        client.call("hello", token=secret("builder"))
+        assert client.call("compile", source=sample_ptx())["cached"] == "hit"
+
+
+def test_with_no_token_file_loopback_tcp_may_read_and_compile(secure):
+    with RpcClient(listening(secure(tokens=False).server, "tcp")) as client:
         assert client.call("compile", source=sample_ptx())["cached"] == "miss"
         with fails_with("forbidden", "token"):
             client.call("stop")
-        roles = client.call("hello", token=secret("operator"))["roles"]
-    assert roles == (["read", "compile", "write", "admin"] if tokens else ["read", "compile"])
+        assert client.call("hello", token=secret("operator"))["roles"] == ["read", "compile"]
 
 
 def test_client_certificates(secure, certificates):

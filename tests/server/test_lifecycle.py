@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from serving import fails_with, is_closed, slow
 from support import RpcClient, Server, program, sample_ptx, wait_until
+from support.server import user_socket
 
 
 def socket_path(server):
@@ -103,7 +104,7 @@ def test_a_client_that_connected_just_before_a_stop_is_served(server):
 
 @pytest.mark.parametrize("stale", [False, True])
 def test_64_racing_starters_leave_one_server(run, stale):
-    path = Path(run.env["XDG_RUNTIME_DIR"]) / "kiln" / "kilnd.sock"
+    path = user_socket(run.env)
     if stale:
         path.parent.mkdir(mode=0o700)
         with socket.socket(socket.AF_UNIX) as dead:
@@ -272,7 +273,7 @@ def test_closed_standard_descriptors_do_no_harm(run, scratch):
 
 
 def test_a_server_started_on_demand_opens_the_users_socket_too(run, scratch):
-    own = f"unix:{run.env['XDG_RUNTIME_DIR']}/kiln/kilnd.sock"
+    own = f"unix:{user_socket(run.env)}"
     for listed in f"unix:{scratch}/extra", own:
         command = [program("kilnd"), "--on-demand"]
         with subprocess.Popen(command, env=run.env | {"KILND_LISTEN": listed}) as process:

@@ -6,12 +6,13 @@ import pty
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from support.paths import find_ptxas, program
+from support.paths import ROOT, find_ptxas, program
 from support.rpc import RpcClient, open_socket
 
 
@@ -71,6 +72,16 @@ def private_environment(folder: Path) -> dict[str, str]:
     if ptxas := find_ptxas():
         env["PATH"] = f"{ptxas.parent}{os.pathsep}{env['PATH']}"
     return env
+
+
+def user_socket(env: dict[str, str]) -> Path:
+    """Where the per-user server of that environment listens, whether or not it is running."""
+    sys.path.insert(0, str(ROOT / "client/python"))
+    try:
+        from kiln._connection import socket_name
+    finally:
+        del sys.path[0]
+    return Path(env["XDG_RUNTIME_DIR"]) / "kiln" / socket_name(env)
 
 
 class Server:

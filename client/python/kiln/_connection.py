@@ -11,6 +11,7 @@ import stat
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -94,17 +95,46 @@ def _find_program(name: str) -> str:
     return found
 
 
+def _user_path(env: Mapping[str, str], variable: str, fallback: str, name: str) -> str:
+    folder, home = env.get(variable, ""), env.get("HOME", "")
+    if folder.startswith("/"):
+        return f"{folder}/{name}"
+    return f"{home}/{fallback}/{name}" if home.startswith("/") else ""
+
+
+def _cache_choice(env: Mapping[str, str]) -> list[str]:
+    """The paths that decide a per-user server's cache folder."""
+    if named := env.get("KILND_CACHE_DIR"):
+        return [named]
+    cache = _user_path(env, "XDG_CACHE_HOME", ".cache", "kiln")
+    if named := env.get("KILND_CONFIG"):
+        return [cache, named]
+    usual = _user_path(env, "XDG_CONFIG_HOME", ".config", "kiln/kilnd.conf")
+    return [cache, usual] if os.path.exists(usual) else [cache]
+
+
+def socket_name(env: Mapping[str, str]) -> str:
+    """The name that protocol/user.c gives the socket: an FNV-1a hash of the cache's choice."""
+    digest = 0xCBF29CE484222325
+    for path in _cache_choice(env):
+        line = "".join(f"/{part}" for part in path.split("/") if part not in ("", "."))
+        for byte in os.fsencode(line + "\n"):
+            digest = (digest ^ byte) * 0x100000001B3 % (1 << 64)
+    return f"{digest:016x}.sock"
+
+
 def _running_address() -> str | None:
     """None unless the socket is there, in a folder that is ours alone."""
     runtime = os.environ.get("XDG_RUNTIME_DIR", "")
     folder = f"{runtime}/kiln" if runtime.startswith("/") else f"/tmp/kiln-{os.geteuid()}"
+    path = f"{folder}/{socket_name(os.environ)}"
     try:
         status = os.lstat(folder)
-        os.lstat(f"{folder}/kilnd.sock")
+        os.lstat(path)
     except OSError:
         return None
     private = status.st_uid == os.geteuid() and not status.st_mode & 0o022
-    return f"unix:{folder}/kilnd.sock" if private and stat.S_ISDIR(status.st_mode) else None
+    return f"unix:{path}" if private and stat.S_ISDIR(status.st_mode) else None
 
 
 def _find_shared(timeout: float) -> str:

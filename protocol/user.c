@@ -1,0 +1,98 @@
+/* Finds the user's cache, configuration and socket. */
+#include "protocol/user.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SOCKET_NAME_BYTES sizeof "/0123456789abcdef.sock"
+
+static const char *variable_text(const char *name) {
+    const char *value = getenv(name);
+    return value ? value : "";
+}
+
+/* $VARIABLE/name, or else $HOME/fallback/name. */
+static bool user_path(const char *variable, const char *fallback, const char *name,
+                      char path[PATH_MAX]) {
+    const char *folder = variable_text(variable);
+    const char *home = variable_text("HOME");
+    if (folder[0] == '/')
+        return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
+    return home[0] == '/' && snprintf(path, PATH_MAX, "%s/%s/%s", home, fallback, name) < PATH_MAX;
+}
+
+bool user_cache_path(const char *name, char path[PATH_MAX]) {
+    return user_path("XDG_CACHE_HOME", ".cache", name, path);
+}
+
+bool user_config_file(char path[PATH_MAX]) {
+    const char *named = variable_text("KILND_CONFIG");
+    if (*named)
+        return snprintf(path, PATH_MAX, "%s", named) < PATH_MAX;
+    return user_path("XDG_CONFIG_HOME", ".config", "kiln/kilnd.conf", path) &&
+           access(path, F_OK) == 0;
+}
+
+/* Appends a line with the path's components, so that /a//b/ and /a/./b are both /a/b. */
+static void append_path(Writer *text, const char *path) {
+    while (*path) {
+        Span component = {path, strcspn(path, "/")};
+        if (component.size > 0 && !span_is(component, ".")) {
+            writer_append(text, "/", 1);
+            writer_append(text, component.data, component.size);
+        }
+        path += component.size + (path[component.size] == '/');
+    }
+    writer_append(text, "\n", 1);
+}
+
+/* Hashes all that decides a server's cache folder. The configuration file may name one, and a
+ * client has no time to read it, so its path stands in. The Python package does the same. */
+static bool hash_cache_choice(uint64_t *hash) {
+    Writer text = {0};
+    char path[PATH_MAX];
+    const char *named = variable_text("KILND_CACHE_DIR");
+    if (*named) {
+        append_path(&text, named);
+    } else {
+        append_path(&text, user_cache_path("kiln", path) ? path : "");
+        if (user_config_file(path))
+            append_path(&text, path);
+    }
+    *hash = text_hash((Span){text.data, text.size});
+    bool is_whole = !text.failed;
+    writer_free(&text);
+    return is_whole;
+}
+
+/* Whoever can write to the folder can pose as the server, and so hand out code. */
+static bool is_private_folder(const char *path) {
+    struct stat status;
+    if (lstat(path, &status) != 0) {
+        if ((mkdir(path, 0700) != 0 && errno != EEXIST) || lstat(path, &status) != 0)
+            return false;
+    }
+    return S_ISDIR(status.st_mode) && status.st_uid == geteuid() && !(status.st_mode & 022);
+}
+
+const char *user_address(Address *address) {
+    const char *runtime = variable_text("XDG_RUNTIME_DIR");
+    *address = (Address){.kind = ADDRESS_UNIX};
+    int room = (int)(sizeof address->path - SOCKET_NAME_BYTES + 1);
+    int size = runtime[0] == '/' ? snprintf(address->path, room, "%s/kiln", runtime) : 0;
+    if (size == 0 || size >= room || !is_private_folder(address->path)) {
+        size = snprintf(address->path, room, "/tmp/kiln-%u", (unsigned)geteuid());
+        if (!is_private_folder(address->path))
+            return "found no private folder for the server's socket: "
+                   "set XDG_RUNTIME_DIR to a folder that only you can write to";
+    }
+    uint64_t hash;
+    if (!hash_cache_choice(&hash))
+        return "out of memory";
+    snprintf(address->path + size, SOCKET_NAME_BYTES, "/%016" PRIx64 ".sock", hash);
+    return NULL;
+}
