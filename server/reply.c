@@ -90,6 +90,10 @@ void reply_entry(const Caller *caller, CacheEntry *entry, Origin origin) {
         reply_fail(caller, ERROR_STORAGE, "the cached entry is no result: remove it with kiln rm");
         return;
     }
+    if (is_listening(caller) && !connection_can_hold(caller->connection, entry, entry->size)) {
+        reply_unread(caller);
+        return;
+    }
     record_success(caller, entry, origin);
     if (!is_listening(caller))
         return;
@@ -104,6 +108,8 @@ void reply_entry(const Caller *caller, CacheEntry *entry, Origin origin) {
 void reply_result(const Caller *caller, Writer *result) {
     if (result->failed) {
         reply_fail(caller, ERROR_OUT_OF_MEMORY, no_memory);
+    } else if (!connection_can_hold(caller->connection, NULL, result->size)) {
+        reply_unread(caller);
     } else if (is_listening(caller)) {
         LOG(LOG_DEBUG, "answered", CALLER_FIELDS(caller));
         Parcel parcel = {.body = {result->data, result->size}, .allocation = result->data};
@@ -163,4 +169,10 @@ bool reply_fail(const Caller *caller, ErrorCode code, const char *format, ...) {
     va_end(arguments);
     reply_failure(caller, &(Failure){.code = code, .message = message});
     return false;
+}
+
+void reply_unread(const Caller *caller) {
+    reply_fail(caller, ERROR_BUSY,
+               "this client's unread replies take more memory than --client-bytes allows: read "
+               "them, and try again");
 }

@@ -41,5 +41,7 @@ void reply_failure(const Caller *caller, const Failure *failure);
 /* Always false, so that a function can return it. */
 bool reply_fail(const Caller *caller, ErrorCode code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+/* Refuses a reply for which its client has no room. */
+void reply_unread(const Caller *caller);
 
 #endif

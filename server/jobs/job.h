@@ -51,7 +51,7 @@ typedef struct TableNode {
     CacheKey key;
 } TableNode;
 
-typedef enum { JOB_ON_LOOP, JOB_QUEUED, JOB_RUNNING, JOB_RETURNED } JobPlace;
+typedef enum { JOB_ON_LOOP, JOB_QUEUED, JOB_PAUSED, JOB_RUNNING, JOB_RETURNED } JobPlace;
 
 /* What the fleet knows of a job. Its holder may use the first three; the rest are the loop's. */
 typedef struct {
@@ -103,6 +103,7 @@ struct Job {
     Connection *owner; /* whose lanes it waits in, and whose peer pays for its bytes */
     uint64_t queued_ns;
     bool holds_key;
+    bool is_paused; /* it starts no further step; only the loop changes this */
 
     /* The loop's. */
     Link link;

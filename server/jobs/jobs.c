@@ -2,7 +2,8 @@
  *
  * A request with the same bytes as one in flight waits on the same job. One with other bytes gets a
  * job of its own, and if a worker then finds that the canonical key is in flight, that job follows
- * the first. A job is stopped once it has neither waiters nor followers. */
+ * the first. A job is stopped once it has neither waiters nor followers, and paused while
+ * all that it has are behind with reading their replies. */
 #include "server/jobs/jobs.h"
 
 #include "compiler/compiler.h"
@@ -48,11 +49,11 @@ static const Failure out_of_memory = {.code = ERROR_OUT_OF_MEMORY};
 
 static void charge(Job *job, Connection *owner) {
     owner->references++;
-    owner->peer->held_bytes += job->frame.size;
+    owner->peer->request_bytes += job->frame.size;
 }
 
 static void refund(Job *job, Connection *owner) {
-    owner->peer->held_bytes -= job->frame.size;
+    owner->peer->request_bytes -= job->frame.size;
     connection_release(owner);
 }
 
@@ -73,6 +74,29 @@ static void end_joining(Job *job) {
     job->is_joinable = false;
 }
 
+static bool has_ready_reader(const Job *job) {
+    LIST_EACH(link, &job->waiters) {
+        if (!WAITER_OF(link)->caller.connection->is_behind)
+            return true;
+    }
+    LIST_EACH(link, &job->followers) {
+        if (has_ready_reader(LIST_ITEM(link, Job, follower_link)))
+            return true;
+    }
+    return false;
+}
+
+static void pace(Job *job) {
+    for (; job; job = job->leader)
+        scheduler_set_paused(job->server->jobs->scheduler, job, !has_ready_reader(job));
+}
+
+void jobs_pace(Connection *connection) {
+    LIST_EACH(link, &connection->waiters) {
+        pace(LIST_ITEM(link, Waiter, connection_link)->job);
+    }
+}
+
 static void stop_if_unwanted(Job *job) {
     while (job && list_is_empty(&job->waiters) && list_is_empty(&job->followers)) {
         Job *leader = job->leader;
@@ -82,6 +106,7 @@ static void stop_if_unwanted(Job *job) {
         scheduler_cancel(job->server->jobs->scheduler, job);
         job = leader;
     }
+    pace(job);
 }
 
 static void remove_waiter(Waiter *waiter) {
@@ -202,6 +227,7 @@ static Job *wait_for(Job *job, const Caller *caller, const Method *method,
     }
     add_waiter(waiter, job, caller, params);
     consider_owner(job, caller->connection);
+    pace(job);
     return job;
 }
 
@@ -293,14 +319,14 @@ static void answer_and_free(Job *job, Job *source) {
     Origin origin = source->was_cached ? ORIGIN_HIT : joined ? ORIGIN_JOINED : ORIGIN_MISS;
     for (Link *link; (link = list_pop(&job->waiters));) {
         const Caller *caller = &WAITER_OF(link)->caller;
+        /* Pausing cannot protect a connection from a job that goes on for someone else. */
+        bool overflows = connection_is_full(caller->connection) && !source->is_paused;
         if (source->failure.code)
             reply_failure(caller, &source->failure);
+        else if (overflows)
+            reply_unread(caller);
         else if (source->entry)
             reply_entry(caller, source->entry, source->reports_failure ? ORIGIN_FAILED : origin);
-        else if (!connection_can_hold(caller->connection, job->result.size))
-            reply_fail(caller, ERROR_BUSY,
-                       "this client's unread replies take more memory than --client-bytes allows: "
-                       "read them, and try again");
         else
             reply_result(caller, &job->result);
         origin = origin == ORIGIN_MISS ? ORIGIN_JOINED : origin;
@@ -324,6 +350,7 @@ static void follow(Job *job) {
     }
     list_append(&job->leader->followers, &job->follower_link);
     consider_owner(job->leader, job->owner);
+    pace(job->leader);
 }
 
 static void release_follower(Job *follower, Job *leader) {

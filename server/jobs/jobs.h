@@ -21,6 +21,9 @@ void jobs_submit(const Caller *caller, const Method *method, const msgpack_objec
 uint32_t jobs_cancel(Connection *connection, const uint64_t *id);
 void jobs_cancel_all(Server *server, ErrorCode code, const char *message);
 
+/* Pauses or resumes the connection's jobs, after a change of its `is_behind`. */
+void jobs_pace(Connection *connection);
+
 /* Answers everyone who waits for a job that is on the loop and has its outcome, and frees it. */
 void jobs_finish(Job *job);
 

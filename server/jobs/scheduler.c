@@ -79,9 +79,14 @@ static void give_back(Scheduler *scheduler, Job *job) {
     list_append(&scheduler->returned, &job->queue_link);
 }
 
-/* Returns the pool to wake, or null when the job went back to the loop. */
+/* Returns the pool to wake, or null when the job went back to the loop or is paused. */
 static Pool *place_job(Scheduler *scheduler, Job *job, Queue queue) {
     Pool *pool = queue == QUEUE_NONE || job->cancelled ? NULL : pool_for(scheduler, queue);
+    if (pool && job->is_paused) {
+        job->place = JOB_PAUSED;
+        job->queue = queue;
+        return NULL;
+    }
     if (pool && pool->queued + pool->running >= pool->thread_count &&
         pool->thread_count < pool->limit)
         start_thread(pool);
@@ -234,8 +239,9 @@ static bool bring_to_loop(Scheduler *scheduler, Job *job) {
     if (job->place == JOB_QUEUED) {
         lane_remove(&job->owner->lanes[job->queue], &job->queue_link);
         pool_for(scheduler, job->queue)->queued--;
-        job->place = JOB_ON_LOOP;
     }
+    if (job->place == JOB_QUEUED || job->place == JOB_PAUSED)
+        job->place = JOB_ON_LOOP;
     return job->place == JOB_ON_LOOP;
 }
 
@@ -254,6 +260,18 @@ bool scheduler_recall(Scheduler *scheduler, Job *job) {
     bool recalled = bring_to_loop(scheduler, job);
     pthread_mutex_unlock(&scheduler->lock);
     return recalled;
+}
+
+void scheduler_set_paused(Scheduler *scheduler, Job *job, bool is_paused) {
+    if (job->is_paused == is_paused)
+        return;
+    pthread_mutex_lock(&scheduler->lock);
+    job->is_paused = is_paused;
+    bool is_waiting = job->place != JOB_ON_LOOP && bring_to_loop(scheduler, job);
+    Pool *pool = is_waiting ? place_job(scheduler, job, job->queue) : NULL;
+    pthread_mutex_unlock(&scheduler->lock);
+    if (is_waiting)
+        wake(scheduler, pool);
 }
 
 Queue scheduler_queue_of(Scheduler *scheduler, const Job *job) {

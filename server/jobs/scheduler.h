@@ -27,6 +27,9 @@ void scheduler_cancel(Scheduler *scheduler, Job *job);
 /* Takes the job out of its queue. False if a thread has it, or it is on its way back. */
 bool scheduler_recall(Scheduler *scheduler, Job *job);
 
+/* Keeps the job from starting another step, or lets it go on. */
+void scheduler_set_paused(Scheduler *scheduler, Job *job, bool is_paused);
+
 /* The queue that the job waits in, or QUEUE_NONE. */
 Queue scheduler_queue_of(Scheduler *scheduler, const Job *job);
 

@@ -33,7 +33,7 @@ static bool has_room(const Connection *connection) {
         return true;
     size_t unsent_limit = connection_is_stranger(connection) ? STRANGER_BYTES : MAX_UNSENT_BYTES;
     if (outbox->unsent_bytes >= unsent_limit || outbox->count >= MAX_UNSENT_REPLIES ||
-        connection->peer->held_bytes >= config->client_bytes)
+        peer_held_bytes(connection->peer) >= config->client_bytes)
         return false;
     return connection->waiter_count == 0 ||
            (connection->waiter_count < MAX_WAITERS && connection->query_count < MAX_QUERIES &&
@@ -41,10 +41,26 @@ static bool has_room(const Connection *connection) {
             jobs_count(connection->server) < config->queue_limit);
 }
 
-bool connection_can_hold(const Connection *connection, size_t reply_bytes) {
-    size_t others_bytes = connection->peer->held_bytes - connection->charged_bytes;
-    return reply_bytes <= SMALL_REPLY_BYTES ||
-           others_bytes < connection->server->config.client_bytes;
+bool connection_can_hold(const Connection *connection, const CacheEntry *entry,
+                         size_t reply_bytes) {
+    Unread *unread = &connection->peer->unread;
+    size_t limit = connection->server->config.client_bytes;
+    size_t own_bytes = connection->outbox.charged_bytes;
+    size_t others_bytes = unread->bytes > own_bytes ? unread->bytes - own_bytes : 0;
+    /* One stuck process must not shut out the others of its user. */
+    bool has_several = unread->connection_count - (own_bytes > 0) > 1;
+    return reply_bytes <= SMALL_REPLY_BYTES || others_bytes < limit || !has_several ||
+           unread_has(unread, entry);
+}
+
+/* Half of the limit leaves room for the jobs at work, and for the client's other connections. */
+static size_t unread_allowance(const Connection *connection) {
+    return connection->server->config.client_bytes / 2;
+}
+
+bool connection_is_full(const Connection *connection) {
+    return connection->is_behind &&
+           connection->outbox.charged_bytes >= unread_allowance(connection);
 }
 
 void connection_send(Connection *connection, const Parcel *parcel) {
@@ -229,7 +245,7 @@ static void charge_peer(Connection *connection) {
     Peer *peer = connection->peer;
     Span partial = {connection->input.data, connection->input.size};
     if (connection->state == CONNECTION_OPEN && partial.size > READ_BYTES &&
-        peer->held_bytes >= connection->server->config.client_bytes &&
+        peer_held_bytes(peer) >= connection->server->config.client_bytes &&
         connection->waiter_count == 0 && connection->outbox.count == 0)
         connection_reject(connection, partial, ERROR_BUSY,
                           "this client's requests take more memory than --client-bytes allows: "
@@ -238,9 +254,21 @@ static void charge_peer(Connection *connection) {
         writer_free(&connection->input);
         connection->has_backlog = false;
     }
-    peer->held_bytes -= connection->charged_bytes;
-    connection->charged_bytes = connection->input.size + connection->outbox.unsent_bytes;
-    peer->held_bytes += connection->charged_bytes;
+    peer->request_bytes -= connection->charged_bytes;
+    connection->charged_bytes = connection->input.size;
+    peer->request_bytes += connection->charged_bytes;
+    if (!outbox_charge(&connection->outbox))
+        connection_close(connection);
+}
+
+/* A short request can have a huge reply, so refusing to read more of them is not enough. */
+static void pace_jobs(Connection *connection) {
+    bool is_behind = connection->outbox.count > 0 &&
+                     connection->peer->unread.bytes >= unread_allowance(connection);
+    if (is_behind == connection->is_behind)
+        return;
+    connection->is_behind = is_behind;
+    jobs_pace(connection);
 }
 
 static bool wants_input(const Connection *connection) {
@@ -294,6 +322,7 @@ void connection_take_turn(Connection *connection) {
         send_replies(connection);
     if (connection->state != CONNECTION_CLOSED)
         charge_peer(connection);
+    pace_jobs(connection);
     connections->in_turn = NULL;
 
     bool is_owed = connection->waiter_count > 0 || connection->outbox.count > 0;

@@ -31,7 +31,8 @@ typedef struct Connection {
     FrameScanner scanner;
     bool has_backlog; /* `input` may hold whole requests */
     Outbox outbox;
-    size_t charged_bytes;    /* its part of the peer's held_bytes */
+    size_t charged_bytes;    /* its part of the peer's request_bytes */
+    bool is_behind;          /* it leaves so much unread that its jobs wait */
     uint64_t progress_ms;    /* when bytes last moved; for a stranger, when it arrived */
     bool has_asked;          /* it has sent a request other than hello */
     bool waits_for_the_exit; /* it asked for a stop */
@@ -51,9 +52,11 @@ typedef struct Connection {
 /* Takes over the socket, and closes it on failure. */
 bool connection_open(Server *server, int fd, bool uses_tls);
 
-/* Whether a reply of this size may be queued. Pausing bounds what one connection holds, but a
- * client can open many. */
-bool connection_can_hold(const Connection *connection, size_t reply_bytes);
+/* Whether a reply of this size may be queued, from `entry` if that is not null. Pausing bounds what
+ * one connection holds, but a client can open many. */
+bool connection_can_hold(const Connection *connection, const CacheEntry *entry, size_t reply_bytes);
+/* Whether this connection's own unread replies are enough to put it behind. */
+bool connection_is_full(const Connection *connection);
 /* Queues a reply. All that are queued in one turn of the loop are sent together. */
 void connection_send(Connection *connection, const Parcel *parcel);
 /* Gives the connection a turn soon, since it may have room for more requests. */

@@ -130,6 +130,7 @@ static void enrol(Connection *connection) {
     Connections *connections = connection->server->connections;
     connection->poll.data = connection;
     connection->references = 1;
+    connection->outbox.unread = &connection->peer->unread;
     connection->progress_ms = uv_now(&connection->server->loop);
     list_init(&connection->awake_link);
     list_init(&connection->stranger_link);
@@ -196,7 +197,7 @@ void connection_close(Connection *connection) {
     list_remove(&connection->awake_link);
     server->connections->count--;
     connection->peer->connections--;
-    connection->peer->held_bytes -= connection->charged_bytes;
+    connection->peer->request_bytes -= connection->charged_bytes;
     uv_close((uv_handle_t *)&connection->poll, on_closed);
     server->last_busy_ms = uv_now(&server->loop);
     if (server->config.serve_fd >= 0)

@@ -77,11 +77,31 @@ static ssize_t send_record(SSL *tls, const struct iovec *pieces, size_t count, s
     return tls_write(tls, record, *offered);
 }
 
+bool outbox_charge(Outbox *outbox) {
+    for (; outbox->charged_count < outbox->count; outbox->charged_count++) {
+        const Parcel *parcel = parcel_at(outbox, outbox->charged_count);
+        if (!unread_add(outbox->unread, parcel->entry, parcel_size(parcel)))
+            return false;
+        outbox->unread->connection_count += outbox->charged_count == 0;
+        outbox->charged_bytes += parcel_size(parcel);
+    }
+    return true;
+}
+
+static void refund(Outbox *outbox, const Parcel *parcel) {
+    unread_remove(outbox->unread, parcel->entry, parcel_size(parcel));
+    outbox->charged_bytes -= parcel_size(parcel);
+    outbox->charged_count--;
+    outbox->unread->connection_count -= outbox->charged_count == 0;
+}
+
 static void discard(Outbox *outbox, size_t size) {
     outbox->unsent_bytes -= size;
     outbox->sent_of_first += size;
     while (outbox->count > 0 && outbox->sent_of_first >= parcel_size(parcel_at(outbox, 0))) {
         outbox->sent_of_first -= parcel_size(parcel_at(outbox, 0));
+        if (outbox->charged_count > 0)
+            refund(outbox, parcel_at(outbox, 0));
         parcel_release(parcel_at(outbox, 0));
         outbox->first++;
         outbox->count--;
@@ -110,5 +130,5 @@ bool outbox_send(Outbox *outbox, int fd, SSL *tls) {
 void outbox_free(Outbox *outbox) {
     discard(outbox, outbox->unsent_bytes);
     free(outbox->parcels);
-    *outbox = (Outbox){0};
+    *outbox = (Outbox){.unread = outbox->unread};
 }

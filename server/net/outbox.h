@@ -4,6 +4,7 @@
 
 #include "cache/cache.h"
 #include "protocol/protocol.h"
+#include "server/net/unread.h"
 
 #include <openssl/types.h>
 
@@ -18,8 +19,11 @@ typedef struct {
     void *allocation;
 } Parcel;
 
-/* Zero it to start. */
+/* Zero it to start, but for `unread`. */
 typedef struct {
+    Unread *unread; /* the client's, which pays for the first `charged_count` parcels */
+    uint32_t charged_count;
+    size_t charged_bytes;
     Parcel *parcels; /* a ring */
     uint32_t capacity;
     uint32_t first;
@@ -33,6 +37,10 @@ bool outbox_add(Outbox *outbox, const Parcel *parcel);
 
 /* Sends what the socket will take. `tls` may be null. False when the connection is lost. */
 bool outbox_send(Outbox *outbox, int fd, SSL *tls);
+
+/* Charges the client for the parcels that are new since the last call. It comes after a send, so
+ * that what the socket takes at once costs nothing. False when out of memory. */
+bool outbox_charge(Outbox *outbox);
 
 void outbox_free(Outbox *outbox);
 

@@ -3,6 +3,7 @@
 #define KILN_SERVER_PEER_H
 
 #include "server/jobs/lane.h"
+#include "server/net/unread.h"
 
 #include <stdint.h>
 #include <sys/socket.h>
@@ -21,9 +22,15 @@ typedef struct {
     uint32_t references;
     uint32_t connections;
     uint32_t waiters;
-    size_t held_bytes;
+    size_t request_bytes; /* half read, or held by jobs */
+    Unread unread;
     Lane lanes[QUEUE_COUNT];
 } Peer;
+
+/* What --client-bytes limits. */
+static inline size_t peer_held_bytes(const Peer *peer) {
+    return peer->request_bytes + peer->unread.bytes;
+}
 
 #define PEER_BUCKETS 256
 
