@@ -1,13 +1,14 @@
 /* Gives each tile a home layout.
  *
  * Tiles that meet element by element form a group with one layout. Ops that change the shape link
- * groups through a map of index bits. Products and memory accesses then claim their groups, the
+ * groups through a map of index bits. Products, scans and accesses then claim their groups, the
  * costliest first, and each claim floods along the links as far as it can. */
 #include <stdlib.h>
 
 #include "compiler/tile/plan.h"
 
 #define PRODUCT_WEIGHT (1 << 20)
+#define SCAN_WEIGHT (1 << 19)
 #define DEFAULT_WEIGHT (-(1 << 20))
 /* A loop is taken to make eight trips. */
 #define LOOP_WEIGHT_BITS 3
@@ -136,11 +137,24 @@ static void add_claim(Homes *homes, const Op *value, const Layout *layout, int w
                   ((Claim){value, layout, weight, homes->claims.count}));
 }
 
+/* Where a coalesced layout would not do, the loads and stores had better follow the scan. */
+static void claim_scan(Homes *homes, const Op *op, int depth) {
+    const Plan *plan = homes->plan;
+    int bits = tile_bits(op->operands[0]->type);
+    Layout layout = scan_choose_layout(plan, op);
+    Layout plain = layout_row_major(bits, 2, plan->thread_bits);
+    if (!layout_equal(&layout, &plain))
+        add_claim(homes, op->operands[0], job_copy(plan->job, &layout, 1, sizeof(layout)),
+                  SCAN_WEIGHT + bits + depth);
+}
+
 static void claim_op(Homes *homes, const Op *op) {
     const ValuePlan *value = plan_of(homes->plan, op);
     int depth = value->loop_depth * LOOP_WEIGHT_BITS;
     if (op->code == OP_MMA)
         add_claim(homes, op, &value->mma->layout, PRODUCT_WEIGHT + value->bits + depth);
+    if (op->code == OP_SCAN)
+        claim_scan(homes, op, depth);
     if (!op_accesses_memory(op))
         return;
     const MemoryPlan *memory = value->memory;

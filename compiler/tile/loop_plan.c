@@ -128,7 +128,8 @@ static void choose_stages(Plan *plan, const Op *op, LoopPlan *loop) {
         report_not_pipelined(
             plan, op,
             job_format(plan->job,
-                       "two buffers of %u bytes do not fit in shared memory with the other tiles",
+                       "two buffers of %u bytes do not fit in shared memory with the other tiles; "
+                       "load smaller tiles on each trip",
                        loop->stage_bytes));
         loop->loads.count = 0;
         return;
@@ -146,29 +147,25 @@ static void choose_stages(Plan *plan, const Op *op, LoopPlan *loop) {
     }
 }
 
-static bool has_product(const Plan *plan, const Op *loop) {
+/* A trip that may end early may do so because its loads would be out of bounds. So may an assert,
+ * but then the launch fails either way, and only its message could be lost. */
+static const char *shape_obstacle(const Plan *plan, const Op *loop) {
     const ValuePlan *extent = plan_of(plan, loop);
+    if (loop->code != OP_FOR)
+        return "its trips are not counted; write it as a for loop";
+    bool has_own_product = false;
     for (uint32_t position = extent->position + 1; position <= extent->end; position++) {
-        if (op_is_loop(plan->ops.items[position]))
-            return false;
-    }
-    FOR_EACH_OP(op, loop->regions) {
-        if (op->code == OP_MMA)
-            return true;
-    }
-    return false;
-}
-
-/* A trip that may end early may do so because its loads would be out of bounds. */
-static bool leaves_early(const Plan *plan, const Op *loop) {
-    const ValuePlan *extent = plan_of(plan, loop);
-    for (uint32_t position = extent->position; position <= extent->end; position++) {
         const Op *op = plan->ops.items[position];
         bool skips = op->code == OP_CONTINUE && op->parent != loop->regions;
-        if (skips || op->code == OP_BREAK || op->code == OP_RETURN || op->code == OP_ASSERT)
-            return true;
+        if (op_is_loop(op))
+            return "it holds another loop; move that out, or unroll it";
+        if (skips || op->code == OP_BREAK || op->code == OP_RETURN)
+            return "a trip may end early; put the condition in the loop's bounds";
+        if (op->code == OP_ASSERT && !plan_traps_silently(plan))
+            return "it holds an assert; check before the loop";
+        has_own_product |= op->code == OP_MMA && op->parent == loop->regions;
     }
-    return false;
+    return has_own_product ? NULL : "its product is under a branch; put that in the loop's bounds";
 }
 
 /* The assembler will not merge wgmma's registers with a loop's, and would copy them on each trip.
@@ -207,7 +204,7 @@ static void plan_pipeline(Plan *plan, const Op *loop_op) {
     LoopPlan *loop = plan_of(plan, loop_op)->loop;
     loop->lead_type = lead_type_of(plan, loop_op);
     if (!loop->lead_type) {
-        report_not_pipelined(plan, loop_op, "its 64-bit step has no known bound");
+        report_not_pipelined(plan, loop_op, "its 64-bit step has no known bound; count in 32 bits");
         return;
     }
     uint32_t size = plan_of(plan, loop_op)->end - plan_of(plan, loop_op)->position + 1;
@@ -215,17 +212,19 @@ static void plan_pipeline(Plan *plan, const Op *loop_op) {
                        JOB_ARRAY(plan->job, bool, size)};
     FOR_EACH_OP(op, loop_op->regions) {
         ahead.is_early[place_in_loop(&ahead, op)] = can_run_early(&ahead, op);
-        if (!load_can_be_staged(plan, op))
+        if (op->code != OP_LOAD_VIEW && op->code != OP_LOAD_POINTERS)
             continue;
-        if (!operands_are_early(&ahead, op)) {
-            job_remark(plan->job, op->location,
-                       "the load is not pipelined: its address, mask or token depends on a carried "
-                       "value, a branch, or a tile that cannot be made ahead");
-            continue;
-        }
         uint32_t size_bytes = type_bytes(op->type) << tile_bits(op->type);
         if (size_bytes < LEAST_PIPELINED_BYTES && !plan_of(plan, op)->memory->staged)
             continue;
+        const char *obstacle = load_staging_obstacle(plan, op);
+        if (!obstacle && !operands_are_early(&ahead, op))
+            obstacle = "its address, mask or token depends on a carried value, a branch or a "
+                       "loaded tile; work them out from the loop's index";
+        if (obstacle) {
+            job_remark(plan->job, op->location, "the load is not pipelined: %s", obstacle);
+            continue;
+        }
         ahead.is_needed[place_in_loop(&ahead, op)] = true;
         loop->stage_bytes += larger(size_bytes, STAGE_ALIGNMENT);
         LIST_PUSH(plan->job, loop->loads, op);
@@ -245,19 +244,33 @@ static bool stores_each_trip(const Op *loop) {
     return false;
 }
 
+static void plan_product_loop(Plan *plan, const Op *loop) {
+    const char *obstacle = shape_obstacle(plan, loop);
+    if (!obstacle)
+        plan_accumulators(plan, loop);
+    if (!obstacle)
+        obstacle = staging_obstacle(plan);
+    if (!obstacle)
+        plan_pipeline(plan, loop);
+    else if (plan_of(plan, loop)->loop->has_load)
+        report_not_pipelined(plan, loop, obstacle);
+}
+
 void plan_loops(Plan *plan) {
     for (uint32_t position = 0; position < plan->ops.count; position++) {
         const Op *op = plan->ops.items[position];
-        if (op->code != OP_FOR)
+        bool is_load = op->code == OP_LOAD_VIEW || op->code == OP_LOAD_POINTERS;
+        const Op *loop = is_load || op->code == OP_MMA ? region_innermost_loop(op->parent) : NULL;
+        if (loop)
+            *(is_load ? &plan_of(plan, loop)->loop->has_load
+                      : &plan_of(plan, loop)->loop->has_product) = true;
+    }
+    for (uint32_t position = 0; position < plan->ops.count; position++) {
+        const Op *op = plan->ops.items[position];
+        if (!op_is_loop(op))
             continue;
-        plan_of(plan, op)->loop->is_rolled = stores_each_trip(op);
-        if (!has_product(plan, op))
-            continue;
-        if (leaves_early(plan, op)) {
-            report_not_pipelined(plan, op, "a trip may end early, or fail an assertion");
-            continue;
-        }
-        plan_accumulators(plan, op);
-        plan_pipeline(plan, op);
+        plan_of(plan, op)->loop->is_rolled = op->code == OP_FOR && stores_each_trip(op);
+        if (plan_of(plan, op)->loop->has_product)
+            plan_product_loop(plan, op);
     }
 }

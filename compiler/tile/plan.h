@@ -79,6 +79,15 @@ typedef struct {
     MmaOperand operands[2];
 } MmaPlan;
 
+/* How a scan's axis runs through a layout, from its lowest bit. */
+typedef struct {
+    Field run; /* registers */
+    Field lanes;
+    Field warps;
+    Field pieces;   /* registers again */
+    int first_lane; /* the lane bit that holds the lowest of `lanes` */
+} ScanOrder;
+
 /* Every buffer of a pipeline starts where a swizzle pattern of wgmma does. */
 #define STAGE_ALIGNMENT 1024u
 
@@ -101,6 +110,8 @@ typedef struct {
     OpList products;   /* those with an operand to prepare before the loop */
     OpList loads;      /* those that are pipelined */
     OpList addressing; /* the ops of the body that those loads need, in order */
+    bool has_product;  /* outside any loop within it; */
+    bool has_load;     /* likewise */
     bool is_rolled;    /* the assembler must not unroll it */
     int stages;
     int distance;   /* how many trips ahead the loads run */
@@ -179,6 +190,12 @@ static inline bool plan_is_lazy(const Plan *plan, const Op *value) {
     return plan_of(plan, value)->lazy_depth > 0;
 }
 
+/* The assembler serialises every wgmma of a kernel that calls a function, wherever the call stands,
+ * and a message can be printed only by a call. */
+static inline bool plan_traps_silently(const Plan *plan) {
+    return plan->has_warpgroup_mma && plan->job->options.opt_level >= 2;
+}
+
 /* Of an element in shared or scratch memory, where even a bool has a byte. */
 static inline int element_log2(Type type) {
     return log2_exact(type_bytes(type));
@@ -253,7 +270,18 @@ const MmaShape *mma_find_shape(const Job *job, Type input, Type accumulator, int
 Layout mma_operand_layout(const MmaPlan *mma, int side, const Layout *accumulator, int depth_bits);
 void mma_describe_operand(const Plan *plan, MmaPlan *mma, int side, bool is_depth_major);
 
+/* scan_plan.c */
+/* False if the axis runs in another order. `looped` are the bits that chunks take, after all. */
+bool scan_find_order(const Layout *layout, Field axis, uint32_t looped, ScanOrder *order);
+/* Whether it has an order, and each thread needs few totals from the others. */
+bool scan_suits_layout(const Layout *layout, Field axis);
+Layout scan_choose_layout(const Plan *plan, const Op *op);
+
 /* staging.c */
+/* Why no load of the kernel, or not this one, can go straight to shared memory, and what to change.
+ * Null if it can. */
+const char *staging_obstacle(const Plan *plan);
+const char *load_staging_obstacle(const Plan *plan, const Op *load);
 bool load_can_be_staged(const Plan *plan, const Op *op);
 /* Sends the load straight to shared memory, laid out for this reader unless it is there already. */
 void load_stage(const Plan *plan, const Op *load, const Layout *reader);

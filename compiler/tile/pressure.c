@@ -32,7 +32,7 @@ static bool is_transient(const Plan *plan, const Op *op) {
         return true;
     if (!op_has(op, TRAIT_ELEMENTWISE) || plan_is_in_scratch(plan, op))
         return false;
-    /* Widening is put off until each use where registers are short. */
+    /* A narrower tile is made at once, since it frees registers. */
     bool is_conversion = op->code == OP_CONVERT;
     if (is_conversion && type_bits(op->type) < type_bits(op->operands[0]->type))
         return false;
@@ -66,7 +66,12 @@ static void size_value(const Plan *plan, const Op *value) {
         return;
     /* Integers and pointers that lie a fixed step apart are made from one register as needed. */
     Layout held = layout_without_registers(own->home, facts_of(plan, value)->linear);
-    own->registers = larger(own->registers, words_of(value->type, held.reg_bits));
+    uint32_t words = words_of(value->type, held.reg_bits);
+    /* Narrow elements share a register only if one instruction loads them. */
+    if (op_accesses_memory(value))
+        words =
+            larger(words, 1u << (own->home->reg_bits - memory_vector_bits(own->memory, own->home)));
+    own->registers = larger(own->registers, words);
     /* However narrow its elements, such a tile does not fit. */
     if (plan_is_in_scratch(plan, value))
         own->registers = larger(own->registers, MOST_REGISTERS + 1);

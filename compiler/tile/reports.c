@@ -98,17 +98,10 @@ static const char *failure_format(Job *job, const char *start, const char *messa
 }
 
 /* Each thread reports the first of its elements that fails. */
-void lower_assert(Lowering *lowering, const Op *op) {
+static void report_failure(Lowering *lowering, const Op *op, const Slice *slice,
+                           const Value *values, Value fails) {
     Builder *builder = lowering->builder;
     const Op *condition = op->operands[0];
-    Chunks chunks;
-    chunks_begin(lowering, &chunks, tile_layout(lowering, condition));
-    const Slice *slice = &chunks.slice;
-    const Value *values = tile_get(lowering, condition, slice);
-    Value holds = build_bool(builder, true);
-    for (uint32_t reg = 0; reg < layout_registers(&slice->layout); reg++)
-        holds = build_binary(builder, OP_AND, holds, values[reg]);
-    Value fails = build_unary(builder, OP_NOT, holds);
     Op *branch = build_if(
         builder, build_binary(builder, OP_AND, fails, layout_owner(lowering, &slice->layout)));
     if (tile_bits(condition->type)) {
@@ -124,8 +117,30 @@ void lower_assert(Lowering *lowering, const Op *op) {
                  0);
     }
     Op request = *op;
-    request.operands = &holds;
+    request.operands = (Value[]){build_unary(builder, OP_NOT, fails)};
     build_op(builder, &request);
     build_end(builder, branch);
+}
+
+void lower_assert(Lowering *lowering, const Op *op) {
+    Builder *builder = lowering->builder;
+    const Op *condition = op->operands[0];
+    if (plan_traps_silently(lowering->plan))
+        job_remark(
+            builder->job, op->location,
+            "the assert fails the launch without its message, since printing would serialise "
+            "every wgmma; compile at -O1 or below to see the message");
+    Chunks chunks;
+    chunks_begin(lowering, &chunks, tile_layout(lowering, condition));
+    const Slice *slice = &chunks.slice;
+    const Value *values = tile_get(lowering, condition, slice);
+    Value holds = build_bool(builder, true);
+    for (uint32_t reg = 0; reg < layout_registers(&slice->layout); reg++)
+        holds = build_binary(builder, OP_AND, holds, values[reg]);
+    Value fails = build_unary(builder, OP_NOT, holds);
+    if (plan_traps_silently(lowering->plan))
+        build_ptx(builder, &(PtxRequest){"trap", .predicate = fails});
+    else
+        report_failure(lowering, op, slice, values, fails);
     chunks_end(lowering, &chunks, NULL);
 }

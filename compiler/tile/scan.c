@@ -8,14 +8,6 @@
  * The identity never takes part, as on NVIDIA's compiler: cutile-rs gives 0 for any combiner. */
 #include "compiler/tile/combiner.h"
 
-typedef struct {
-    Field run;
-    Field lanes;
-    Field warps;
-    Field pieces;
-    int first_lane; /* the lane bit that holds the lowest of `lanes` */
-} ScanOrder;
-
 /* The combination of the elements before some place. */
 typedef struct {
     Tuple tuple;    /* null where there are none in any thread */
@@ -32,34 +24,6 @@ typedef struct {
     Tuple *totals;  /* by `runs`: up to and including this lane */
     Prefix *before; /* by `runs`: everything before this thread's run */
 } Scan;
-
-static Field take_field(int *bit, int end, uint32_t among) {
-    Field field = {*bit, 0};
-    while (*bit < end && (among >> *bit & 1))
-        (*bit)++;
-    field.count = *bit - field.first;
-    return field;
-}
-
-static bool find_order(const Layout *layout, Field axis, uint32_t looped, ScanOrder *order) {
-    int bit = axis.first;
-    int end = axis.first + axis.count;
-    uint32_t registers = layout_register_mask(layout) & ~looped;
-    order->run = take_field(&bit, end, registers);
-    order->lanes = take_field(&bit, end, layout_lane_mask(layout));
-    order->warps = take_field(&bit, end, layout_thread_mask(layout) & ~layout_lane_mask(layout));
-    order->pieces = take_field(&bit, end, registers);
-    take_field(&bit, end, looped);
-    order->first_lane = 0;
-    while (order->lanes.count && layout->thread[order->first_lane] != order->lanes.first)
-        order->first_lane++;
-    for (int lane = 0; lane < order->lanes.count; lane++) {
-        if (order->first_lane + lane >= LANE_BITS ||
-            layout->thread[order->first_lane + lane] != order->lanes.first + lane)
-            return false;
-    }
-    return bit == end;
-}
 
 /* The index bits of the step'th place in a field, in the scan's direction. */
 static uint32_t place_in(const Scan *scan, Field field, uint32_t step) {
@@ -217,11 +181,10 @@ void lower_scan(Lowering *lowering, const Op *op) {
     const Op *source = op->operands[0];
     Slice whole = slice_of(tile_layout(lowering, source));
     ScanOrder order;
-    if (!find_order(&whole.layout, combiner.axis, chunk_bits(lowering, &whole.layout), &order)) {
-        whole.layout = layout_row_major(tile_bits(source->type), 2, lowering->plan->thread_bits);
-        find_order(&whole.layout, combiner.axis, chunk_bits(lowering, &whole.layout), &order);
-    }
+    if (chunk_bits(lowering, &whole.layout) || !scan_suits_layout(&whole.layout, combiner.axis))
+        whole.layout = scan_choose_layout(lowering->plan, op);
     uint32_t looped = chunk_bits(lowering, &whole.layout);
+    scan_find_order(&whole.layout, combiner.axis, looped, &order);
     uint32_t axis = field_mask(combiner.axis);
     Copy **copies = tuples_define(&combiner, &whole.layout, looped != 0);
     Chunks chunks;

@@ -16,17 +16,33 @@ static bool pads_with_zeros(const Op *load) {
     return !padding || (value_is_constant(padding) && padding->immediate == 0);
 }
 
+const char *staging_obstacle(const Plan *plan) {
+    if (!job_has(plan->job, FEATURE_ASYNC_COPY))
+        return "that takes async-copy, which needs sm_80 or later and must not be switched off";
+    if (plan->job->options.opt_level < 2)
+        return "that takes -O2 or more";
+    if (plan->has_alloca)
+        return "the kernel has an alloca, which any pointer may point into; do without it";
+    return plan->ambition.stage_limit ? NULL : "shared memory is full; use smaller tiles";
+}
+
+const char *load_staging_obstacle(const Plan *plan, const Op *load) {
+    const MemoryPlan *memory = plan_of(plan, load)->memory;
+    int vector_log2 = memory_vector_bits(memory, &memory->layout) + element_log2(load->type);
+    if (load->ordering != ORDERING_WEAK || (load->flags & FLAG_MULTICAST))
+        return "it has an ordering or is multicast; make it a plain load";
+    if (type_bits(load->type) < 8 || vector_log2 < LEAST_COPY_LOG2 || !tile_bits(load->type))
+        return "it moves less than 4 bytes at a time; align the array, its extents and its strides";
+    if (!pads_with_zeros(load))
+        return "it pads with something other than zero; pad with zero, and select afterwards";
+    if (type_element_count(load->type) * type_bytes(load->type) > plan->shared_budget_bytes)
+        return "it does not fit in shared memory; load a smaller tile";
+    return staging_obstacle(plan);
+}
+
 bool load_can_be_staged(const Plan *plan, const Op *op) {
-    if (op->code != OP_LOAD_VIEW && op->code != OP_LOAD_POINTERS)
-        return false;
-    const MemoryPlan *memory = plan_of(plan, op)->memory;
-    int vector_log2 = memory_vector_bits(memory, &memory->layout) + element_log2(op->type);
-    uint64_t size_bytes = type_element_count(op->type) * type_bytes(op->type);
-    return job_has(plan->job, FEATURE_ASYNC_COPY) && plan->job->options.opt_level >= 2 &&
-           plan->ambition.stage_limit && !plan->has_alloca && op->ordering == ORDERING_WEAK &&
-           !(op->flags & FLAG_MULTICAST) && type_bits(op->type) >= 8 &&
-           vector_log2 >= LEAST_COPY_LOG2 && pads_with_zeros(op) &&
-           size_bytes <= plan->shared_budget_bytes && tile_bits(op->type) > 0;
+    return (op->code == OP_LOAD_VIEW || op->code == OP_LOAD_POINTERS) &&
+           !load_staging_obstacle(plan, op);
 }
 
 void load_stage(const Plan *plan, const Op *load, const Layout *reader) {

@@ -213,7 +213,10 @@ static Instructions list_instructions(Lowering *lowering, const Batch *batch) {
 
 /* All inputs are made before the fence, since no register that wgmma reads may be written after. */
 static void start_batch(Lowering *lowering, const Batch *batch) {
+    /* Made before a loop, each instruction's descriptors would hold registers all through it. */
+    lowering->builder->hoist = false;
     Instructions instructions = list_instructions(lowering, batch);
+    lowering->builder->hoist = true;
     /* The second may place a barrier, so the first is announced again. */
     for (int turn = 0; turn < 3; turn++) {
         if (batch->feeds[turn % 2].tile)
