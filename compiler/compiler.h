@@ -96,6 +96,12 @@ typedef struct {
     /* Where the compiler chose the schedule: each grid dimension as an arithmetic expression of
      * parameter names, such as "ceil_div(n, 1024)". Null where the caller chooses the grid. */
     const char *grid[3];
+    /* The blocks that must fit one multiprocessor, or 0, and where the PTX says so. */
+    struct {
+        uint32_t blocks;
+        size_t ptx_start;
+        size_t ptx_end;
+    } occupancy;
     KernelParameter *parameters;
     uint32_t parameter_count;
 } KernelInfo;

@@ -206,10 +206,13 @@ static void print_kernel(ModulePrinter *module, const Function *kernel, KernelIn
         text_add(job, out, axis ? ", " : "");
         ptx_append_number(job, out, info->block[axis]);
     }
+    info->occupancy.blocks = signature->minimum_blocks;
+    info->occupancy.ptx_start = out->size;
     if (signature->minimum_blocks) {
         text_add(job, out, "\n.minnctapersm ");
         ptx_append_number(job, out, signature->minimum_blocks);
     }
+    info->occupancy.ptx_end = out->size;
     append_body(&printer);
 }
 

@@ -7,6 +7,7 @@
 /* For addresses, counters and the ops in flight. A math function in a loop of products also keeps
  * that loop's addresses and masks alive. */
 #define SPARE_REGISTERS 24u
+#define SPARE_WITH_MATH 32u
 #define SPARE_WITH_PRODUCTS 40u
 #define SPARE_WITH_PRODUCTS_AND_MATH 64u
 
@@ -157,7 +158,7 @@ void plan_pressure(Plan *plan) {
             plan->peak_position = position;
         }
     }
-    plan->spare_registers = SPARE_REGISTERS;
+    plan->spare_registers = plan->has_math ? SPARE_WITH_MATH : SPARE_REGISTERS;
     if (plan->has_product)
         plan->spare_registers = plan->has_math ? SPARE_WITH_PRODUCTS_AND_MATH : SPARE_WITH_PRODUCTS;
     plan->tile_registers = most < INT32_MAX / 2 ? (uint32_t)most : INT32_MAX / 2;

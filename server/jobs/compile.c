@@ -3,6 +3,7 @@
 
 #include "compiler/compiler.h"
 #include "server/jobs/choices.h"
+#include "server/jobs/occupancy.h"
 #include "server/jobs/ptx_outline.h"
 #include "server/jobs/remarks.h"
 
@@ -401,8 +402,7 @@ static bool produce(Job *job) {
     return !job->failure.code;
 }
 
-static bool assemble(Job *job) {
-    Compile *compile = job->state;
+static bool run_assembler(Job *job, const Compile *compile, Assembly *assembly) {
     AssemblyJob request = {
         .ptx = compile->output.ptx,
         .ptx_size = compile->output.ptx_size,
@@ -411,9 +411,41 @@ static bool assemble(Job *job) {
         .line_info = compile->choices.line_info,
         .cancelled = &job->cancelled,
     };
+    return assemblers_run(job->server->assemblers, &compile->toolchain, &request, assembly);
+}
+
+/* Only for a cubin of our own code: PTX output must not depend on whether it was validated. */
+static bool relax_occupancy(Job *job, Compile *compile, const Assembly *assembly) {
+    CompileOutput *output = &compile->output;
+    if (compile->is_ptx || !compile->choices.emits_cubin)
+        return false;
+    Writer ptx = {0};
+    Writer log = {0};
+    writer_printf(&log, "%s", output->log);
+    bool is_relaxed = occupancy_relax(output, assembly, &ptx, &log);
+    if (is_relaxed && (ptx.failed || log.failed)) {
+        job_set_memory_error(job);
+    } else if (is_relaxed) {
+        output->ptx = job_keep(job, ptx.data, ptx.size);
+        output->ptx_size = ptx.size;
+        output->log = job_keep(job, log.data, log.size);
+    }
+    writer_free(&ptx);
+    writer_free(&log);
+    return is_relaxed;
+}
+
+static bool assemble(Job *job) {
+    Compile *compile = job->state;
     Assembly assembly = {0};
-    bool assembled =
-        assemblers_run(job->server->assemblers, &compile->toolchain, &request, &assembly);
+    bool assembled = run_assembler(job, compile, &assembly);
+    if (assembled && relax_occupancy(job, compile, &assembly)) {
+        assembly_free(&assembly);
+        assembly = (Assembly){0};
+        if (job->failure.code)
+            return false;
+        assembled = run_assembler(job, compile, &assembly);
+    }
     if (assembled)
         put_result(job, compile, &assembly);
     else

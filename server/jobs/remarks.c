@@ -70,7 +70,7 @@ static void remark_on_resources(const Remarks *remarks, const KernelInfo *kernel
     if (used->serialised_wgmma)
         remark_on_kernel(remarks, kernel, "SerialisedWgmma",
                          "the kernel runs its wgmma instructions one at a time, due to %.200s; use "
-                         "smaller tiles, lower the occupancy hint, or remove print and assert",
+                         "smaller tiles, lower the occupancy hint, or remove print",
                          used->serialised_wgmma);
 }
 
