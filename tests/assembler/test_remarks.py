@@ -85,3 +85,22 @@ def test_remarks_do_not_change_the_code(rpc):
         request = {"source": path.read_bytes(), "arch": "sm_90a"}
         explained = rpc.call("compile", remarks=True, **request)
         assert explained["output"] == rpc.call("compile", **request)["output"]
+
+
+def test_an_occupancy_hint_that_the_assembler_can_only_meet_by_spilling_is_dropped(rpc, ptxas):
+    """The tiles are tiny. It is the scalars, alive across the store, that fill the registers."""
+    source = "\n".join(
+        [
+            "kiln 1\ntile kernel crowded(%data: ptr<f64>) hints=[{warps=4, occupancy=16}] {",
+            *(f"%at{n} = offset %data, {n}\n%value{n} = load_pointers %at{n}" for n in range(40)),
+            *(f"%after{n} = token_after %value{n}" for n in range(40)),
+            "%all = token " + ", ".join(f"%after{n}" for n in range(40)),
+            *(f"store_pointers %at{n}, %value{39 - n} token=%all" for n in range(40)),
+            "}",
+        ]
+    )
+    (demanding,) = rpc.call("compile", source=source, validate=True)["kernels"]
+    assert demanding["spill_store_bytes"] > 0
+    reply = rpc.call("compile", source=source, emit="cubin")
+    assert reply["kernels"][0]["stack_bytes"] == 0
+    assert "crowded: the occupancy hint is dropped" in reply["log"]

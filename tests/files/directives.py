@@ -51,6 +51,7 @@ class FileTest:
     errors: list = field(default_factory=list)
     patterns: list = field(default_factory=list)
     remarks: list = field(default_factory=list)
+    fits: bool = False
 
 
 class Reader:
@@ -149,6 +150,9 @@ class Reader:
 
     def on_remark(self, text):
         self.test.remarks.append(text)
+
+    def on_fits(self, _):
+        self.test.fits = True
 
     def on_ptx(self, text, count=None):
         target, regex = re.fullmatch(r"(?:(sm_\w+): *)?(.+)", text).groups()

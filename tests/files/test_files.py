@@ -1,5 +1,6 @@
 """Runs every .kir file below this folder as its directives say."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,10 @@ def test_file(path, connection):
 )
 def test_assembles(path, connection, ptxas):
     test = read_test(path)
-    outputs = {reply["output"]: target for target, _, reply in compilations(test, connection)}
-    for ptx, target in outputs.items():
-        assemble(ptxas, ptx, target)
+    outputs = {reply["output"]: (t, level) for t, level, reply in compilations(test, connection)}
+    for ptx, (target, level) in outputs.items():
+        must_fit = test.fits and level == max(test.levels)
+        log = assemble(ptxas, ptx, target, 3 if must_fit else 1)
+        if must_fit:
+            assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}, log
+            assert "serialized" not in log, log

@@ -155,10 +155,12 @@ class Launcher:
 
 
 def assemble(ptxas, ptx, arch, level=1):
-    """Requires ptxas to accept the PTX."""
+    """Requires ptxas to accept the PTX, and returns its account of the resources used."""
     with tempfile.TemporaryDirectory(prefix="kiln-") as name:
         path = Path(name) / "kernel.ptx"
         path.write_bytes(as_bytes(ptx))
-        command = [ptxas, f"-O{level}", f"-arch={arch}", path, "-o", path.with_suffix(".cubin")]
+        output = path.with_suffix(".cubin")
+        command = [ptxas, "-v", f"-O{level}", f"-arch={arch}", path, "-o", output]
         done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
     assert done.returncode == 0, f"ptxas refused the PTX for {arch}: {done.stderr}"
+    return done.stderr

@@ -31,6 +31,9 @@ class TileWriter(ProductWriter):
             self.program.options["dynamic_shared"] = True
         if self.chance(0.15):
             self.program.attributes = f"hints=[{{warps={self.rng.choice([1, 2, 4, 8])}}}]"
+        elif self.largest >= 11 and self.chance(0.4):
+            # So few registers make tiles of this size go into strips.
+            self.program.attributes = "hints=[{warps=2, occupancy=32}]"
         self.token = self.handle("token", "token")
         if is_product:
             self.favour_products()

@@ -61,6 +61,8 @@ class ProductWriter(MemoryWriter):
         return load
 
     def sides(self):
+        if self.is_tuned and self.chance(0.04):
+            return 256, 256, 16  # a sum that only fits in strips
         if self.is_tuned:
             rows, columns = (
                 self.rng.choice([32, 64, 64, 64, 128]),
