@@ -69,12 +69,63 @@ static uint32_t first_holder(const Arguments *arguments, uint32_t index) {
     }
 }
 
+/* The kinds of NumPy type that may hold these elements, the usual one first. Integers may have
+ * either sign, since Tile IR's have none. */
+static const char *kinds_for(Type element) {
+    switch (element->scalar) {
+    case SCALAR_BOOL:
+        return "bui";
+    case SCALAR_F16:
+    case SCALAR_F32:
+    case SCALAR_F64:
+        return "f";
+    case SCALAR_TF32:
+        return "fu";
+    case SCALAR_BF16:
+        return "u";
+    default:
+        if (type_is_float(element))
+            return "uf"; /* ml_dtypes saves one of its 8-bit floats as f1 */
+        return scalar_infos[element->scalar].class == CLASS_SIGNED ? "iub" : "uib";
+    }
+}
+
+static const char *numpy_name(Job *job, char kind, unsigned element_bytes) {
+    if (kind == 'b')
+        return "bool";
+    const char *stem = kind == 'f' ? "float" : kind == 'i' ? "int" : kind == 'u' ? "uint" : "void";
+    return job_format(job, "%s%u", stem, 8 * element_bytes);
+}
+
+static const char *check_elements(Job *job, const ArgumentFile *file, Type element) {
+    const Npy *array = &file->array;
+    const char *kinds = kinds_for(element);
+    unsigned bytes = type_bytes(element);
+    bool is_untyped = array->kind == 'V';
+    if (array->element_bytes == bytes ? is_untyped || strchr(kinds, array->kind)
+                                      : is_untyped && array->element_bytes == 1)
+        return NULL;
+    if (array->kind == 'u' && array->element_bytes == 1 && array->rank == 1 &&
+        array->size_bytes % bytes == 0) {
+        local_error(EXIT_DONE,
+                    "warning: %s holds uint8, which is taken as the raw bytes of %s; "
+                    "save array.view('V1') to say so",
+                    file->name, type_name(job, element));
+        return NULL;
+    }
+    bool travels_as_bits = type_is_float(element) && kinds[0] == 'u';
+    return job_format(job, "it holds %s; %s %s", numpy_name(job, array->kind, array->element_bytes),
+                      travels_as_bits ? "NumPy lacks this type, so give its bits as"
+                                      : "convert it with astype to",
+                      numpy_name(job, kinds[0], bytes));
+}
+
 static const char *check_array(Job *job, const Arguments *arguments, uint32_t index, Type type) {
     const ArgumentFile *file = &arguments->files[index];
-    unsigned wanted = type_bytes(type->kind == KIND_BUFFER ? type : type_pointee(type));
-    if (file->array.element_bytes != wanted && file->array.element_bytes != 1)
-        return job_format(job, "its elements have %u bytes, not %u; convert it with astype",
-                          file->array.element_bytes, wanted);
+    Type element = type->kind == KIND_BUFFER ? type_element(type) : type_pointee(type);
+    const char *problem = check_elements(job, file, element);
+    if (problem)
+        return problem;
     if (arguments->values[index].offset_bytes > file->array.size_bytes)
         return "the offset is past the array's end";
     for (uint32_t other = 0; other < index; other++)

@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -35,22 +36,30 @@ static const char *parse_element(const char *description, Npy *array) {
     if (size != 1 && size != 2 && size != 4 && size != 8)
         return "its elements are not 1, 2, 4 or 8 bytes wide";
     array->element_bytes = (unsigned)size;
+    array->kind = description[1];
     return NULL;
 }
 
-static const char *parse_shape(const char *shape, Npy *array) {
+static const char *parse_shape(const char *shape, bool is_fortran, Npy *array) {
     if (*shape++ != '(')
         return NOT_NPY;
     array->size_bytes = array->element_bytes;
+    unsigned long_axes = 0;
     while (*(shape += strspn(shape, ", L")) != ')') {
         if (!isdigit((unsigned char)*shape))
             return NOT_NPY;
         char *end;
-        if (__builtin_mul_overflow(array->size_bytes, strtoull(shape, &end, 10),
-                                   &array->size_bytes))
+        unsigned long long extent = strtoull(shape, &end, 10);
+        if (__builtin_mul_overflow(array->size_bytes, extent, &array->size_bytes))
             return "its shape is too large";
+        array->rank++;
+        long_axes += extent > 1;
         shape = end;
     }
+    /* Only the caller knows which order the kernel's indexing or its stride arguments mean. */
+    if (is_fortran && long_axes > 1 && array->size_bytes > 0)
+        return "it is in Fortran order; save numpy.ascontiguousarray(array) for a kernel that "
+               "reads rows, or array.T for one that reads columns";
     return NULL;
 }
 
@@ -68,8 +77,9 @@ static const char *parse_header(Npy *array) {
         return "its header is cut short or too long";
     memcpy(header, file + start, length);
     const char *problem = parse_element(field(header, "descr"), array);
+    bool is_fortran = strncmp(field(header, "fortran_order"), "True", strlen("True")) == 0;
     if (!problem)
-        problem = parse_shape(field(header, "shape"), array);
+        problem = parse_shape(field(header, "shape"), is_fortran, array);
     if (!problem && array->size_bytes > array->file_bytes - start - length)
         problem = "it is cut short: it holds fewer elements than its shape says";
     array->elements = array->file + start + length;

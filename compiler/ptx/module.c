@@ -172,6 +172,17 @@ static void check_memory(const Printer *printer, const char *kind, uint64_t byte
                  limit);
 }
 
+/* PTX has no pointer types, so a comment tells readers, and ptxsim, what array to pass. */
+static void note_pointee(Job *job, Text *out, const Parameter *parameter) {
+    Type type = parameter->type;
+    bool is_buffer = type->kind == KIND_BUFFER;
+    if (parameter->workspace_bytes || !(is_buffer || type_is_pointer(type)))
+        return;
+    text_add(job, out, " /* points to ");
+    text_add(job, out, scalar_infos[is_buffer ? type->scalar : type->pointee].name);
+    text_add(job, out, " */");
+}
+
 static void print_kernel(ModulePrinter *module, const Function *kernel, KernelInfo *info) {
     Job *job = module->job;
     const Signature *signature = &kernel->signature;
@@ -198,6 +209,7 @@ static void print_kernel(ModulePrinter *module, const Function *kernel, KernelIn
     for (uint32_t i = 0; i < info->parameter_count; i++) {
         text_add(job, out, i ? ",\n\t" : "\n\t");
         declare_named(job, out, info->parameters[i].type, "$parameter", i);
+        note_pointee(job, out, &signature->parameters[i]);
     }
     text_add(job, out, ")\n.reqntid ");
     for (unsigned axis = 0; axis < 3; axis++) {

@@ -146,9 +146,8 @@ def test_floats_keep_their_bits(convert, engines, name, width, bits):
     stores = "".join(f"store %out, {index}, {value:#x}\n" for index, value in enumerate(bits))
     source = f"kiln 1\nthread kernel k(%out: buffer<{name}>) block=1 {{\n{stores}}}"
     copy = convert(convert(source, "msgpack"), "text").decode()
-    assert (
-        engines.interpret(copy, {"out": np.zeros(len(bits), f"u{width}")})["out"].tolist() == bits
-    )
+    out = engines.interpret(copy, {"out": np.zeros(len(bits), f"V{width}")})["out"]
+    assert out.view(f"u{width}").tolist() == bits
 
 
 def test_a_float32_is_taken_as_it_is(convert):

@@ -72,7 +72,7 @@ def write_seeds(folder):
         if not packed.exists():
             command = [BIN / "kiln-local", "convert", path, "--to", "msgpack", "-o", packed]
             subprocess.run(command, stderr=subprocess.DEVNULL)
-    for index, array in enumerate([np.arange(5.0), np.eye(2, dtype="i2").T, np.bool_(True)]):
+    for index, array in enumerate([np.arange(5.0), np.eye(2, dtype="i2"), np.bool_(True)]):
         np.save(folder / "npy" / f"seed{index}.npy", array)
     write_messages(folder / "rpc")
     (folder / "bundle" / "seed").write_bytes(bundle_of(b"an entry"))

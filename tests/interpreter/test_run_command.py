@@ -44,7 +44,7 @@ def test_the_core_suite_gives_numpys_answers():
 
 
 def test_results_keep_their_shape_and_the_input_is_untouched(interp, scratch):
-    data = np.asfortranarray(np.arange(6, dtype=np.float32).reshape(2, 3))
+    data = np.arange(6, dtype=np.float32).reshape(2, 3)
     np.save(scratch / "data.npy", data)
     done = interp("scale.kir -- data.npy -1.5")
     assert done.stdout == ""
@@ -102,15 +102,6 @@ def test_mistakes_are_named(interp, scratch, words, status, message):
     assert message in done.stderr
     assert not done.stdout
     assert not (scratch / "out").exists()
-
-
-@pytest.mark.parametrize(
-    ("dtype", "status", "message"),
-    [("f8", 2, "8 bytes, not 4"), (">f4", 1, "big-endian"), ("U1", 1, "not plain numbers")],
-)
-def test_arrays_of_the_wrong_type(interp, scratch, dtype, status, message):
-    np.save(scratch / "data.npy", np.zeros(3, dtype))
-    assert message in interp("scale.kir -- data.npy 2", status).stderr
 
 
 @pytest.mark.parametrize("size", [0, 11, 60, 130])

@@ -449,9 +449,9 @@ def test_packed_pairs(engines, kind):
     for number, row in enumerate(rows):
         lines.append(f"%r{number} = {row.op}; store_view %out_view, %r{number}, {number}")
     words = np.array([np.resize(kind.bits(each), size) for each in operands], np.uint16)
-    arguments = {"in": words, "out": np.zeros((len(rows), size), np.uint16)}
+    arguments = {"in": words.view("V2"), "out": np.zeros((len(rows), size), "V2")}
     for arch in TARGETS:
         out = engines.simulate("\n".join([*lines, "}"]), arguments, 1, arch=arch)["out"]
-        results = zip(rows, out[:, : len(operands[0])], strict=True)
+        results = zip(rows, out.view(np.uint16)[:, : len(operands[0])], strict=True)
         assert not [row.op for row, bits in results if row.mistakes(bits)[0].any()], arch
     assert f"fma.rn.{kind.name}x2" in engines.reply["output"].decode()

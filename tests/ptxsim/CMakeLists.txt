@@ -9,5 +9,5 @@ target_compile_options(ptxsim_library PRIVATE -O2 -frounding-math -fno-math-errn
                        $<$<NOT:$<BOOL:${PTXSIM_SANITIZE}>>:-fno-sanitize=all>)
 target_link_libraries(ptxsim_library PUBLIC m)
 
-add_executable(ptxsim main.c arguments.c)
+add_executable(ptxsim main.c arguments.c npy.c)
 target_link_libraries(ptxsim PRIVATE ptxsim_library)

@@ -1,6 +1,7 @@
 /* Turns the command line's arguments into a kernel's parameters, and writes arrays back. */
 #include "tests/ptxsim/arguments.h"
 
+#include "tests/ptxsim/npy.h"
 #include "tests/ptxsim/numbers.h"
 #include "tests/ptxsim/support.h"
 
@@ -17,8 +18,7 @@ typedef struct {
     char *path;
     const char *name;
     FileImage file;
-    uint8_t *data;
-    size_t data_size;
+    Npy npy;
     uint64_t address;
 } Array;
 
@@ -63,41 +63,6 @@ FileImage load_file(const char *path) {
     return file;
 }
 
-/* Works out the size of the data from a header such as {'descr': '<f4', 'shape': (2, 3), ...}. */
-static bool described_size(const char *header, size_t *size) {
-    const char *type = strstr(header, "'descr': '");
-    const char *shape = strstr(header, "'shape': (");
-    if (!type || !shape || !type[10] || !strchr("<|=", type[10]) || !type[11] ||
-        !strchr("biufcVS", type[11]))
-        return false;
-    *size = strtoull(type + 12, NULL, 10);
-    for (const char *at = shape + 10; *at != ')'; at += strspn(at, ", ")) {
-        char *end = NULL;
-        if (__builtin_mul_overflow(*size, strtoull(at, &end, 10), size) || end == at)
-            return false;
-        at = end;
-    }
-    return true;
-}
-
-static void find_data(Array *array) {
-    const uint8_t *bytes = array->file.bytes;
-    if (array->file.size < 12 || memcmp(bytes, "\x93NUMPY", 6) != 0)
-        quit(EXIT_INPUT, "%s is not a .npy file", array->path);
-    size_t start = bytes[6] == 1 ? 10 : 12;
-    uint32_t header_size = 0;
-    memcpy(&header_size, bytes + 8, start - 8);
-    if (header_size > array->file.size - start)
-        quit(EXIT_INPUT, "%s is cut short", array->path);
-    char *header = memcpy(allocate((size_t)header_size + 1, 1), bytes + start, header_size);
-    if (!described_size(header, &array->data_size))
-        quit(EXIT_INPUT, "%s must hold plain little-endian numbers", array->path);
-    free(header);
-    array->data = array->file.bytes + start + header_size;
-    if (array->data_size > array->file.size - start - header_size)
-        quit(EXIT_INPUT, "%s is cut short", array->path);
-}
-
 /* A file that is named twice is one buffer, so that parameters can alias. */
 static const Array *open_array(SimDevice *device, const char *path) {
     Array array = {.path = realpath(path, NULL)};
@@ -114,8 +79,8 @@ static const Array *open_array(SimDevice *device, const char *path) {
             quit(EXIT_USAGE, "two different arrays are called %s: rename one", array.name);
     }
     array.file = load_file(path);
-    find_data(&array);
-    array.address = sim_device_map(device, array.data, array.data_size, array.name);
+    array.npy = npy_parse(array.file, array.path);
+    array.address = sim_device_map(device, array.npy.data, array.npy.size_bytes, array.name);
     *APPEND(arrays) = array;
     return &arrays.items[arrays.count - 1];
 }
@@ -165,7 +130,9 @@ static uint64_t parse_pointer(SimDevice *device, const SimParameter *parameter, 
     uint64_t offset = 0;
     if (plus && parse_integer(plus + 5, 64, &offset))
         plus[4] = '\0';
-    return open_array(device, word)->address + offset;
+    const Array *array = open_array(device, word);
+    npy_check_elements(&array->npy, word, parameter);
+    return array->address + offset;
 }
 
 const void *bind_arguments(SimDevice *device, const SimKernel *kernel, char **words, int count) {

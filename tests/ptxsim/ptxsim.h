@@ -39,6 +39,7 @@ typedef struct {
     char kind; /* the first letter of its PTX type: b, u, s or f */
     uint32_t offset_bytes;
     uint32_t size_bytes;
+    const char *pointee; /* such as "f32", where Kiln's comment names it; else NULL */
 } SimParameter;
 
 typedef struct {

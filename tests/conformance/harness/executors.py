@@ -131,7 +131,7 @@ class Launch:
 
 
 def write_npy(path, data):
-    header = f"{{'descr': '|u1', 'fortran_order': False, 'shape': ({len(data)},), }}"
+    header = f"{{'descr': '|V1', 'fortran_order': False, 'shape': ({len(data)},), }}"
     padded = header.ljust(NPY_HEADER_BYTES - 11).encode() + b"\n"
     path.write_bytes(b"\x93NUMPY\1\0" + len(padded).to_bytes(2, "little") + padded + data)
 

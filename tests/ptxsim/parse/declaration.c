@@ -184,6 +184,18 @@ void parse_declaration(Parser *parser, bool external) {
     expect(parser, ";");
 }
 
+/* Reads the comment that Kiln puts after a pointer's name. */
+static const char *parse_pointee(Parser *parser, const Symbol *parameter) {
+    static const char opening[] = " /* points to ";
+    const char *gap = parameter->name + parameter->length;
+    size_t gap_size = (size_t)(parser->token.text - gap);
+    if (gap_size < sizeof opening || memcmp(gap, opening, strlen(opening)) != 0)
+        return NULL;
+    const char *name = gap + strlen(opening);
+    const char *end = memchr(name, ' ', gap_size - strlen(opening));
+    return end ? pool_string(&parser->module->pool, name, (size_t)(end - name)) : NULL;
+}
+
 static void parse_parameter(Parser *parser, Slots *slots) {
     Function *function = parser->function;
     Attributes attributes = parse_attributes(parser);
@@ -196,8 +208,8 @@ static void parse_parameter(Parser *parser, Slots *slots) {
     Slot slot = {address_register(parser, symbol, 0), symbol->size};
     *APPEND(*slots) = slot;
     const char *name = pool_string(&parser->module->pool, symbol->name, symbol->length);
-    *APPEND(function->parameters) =
-        (SimParameter){name, attributes.type->kind, symbol->offset, symbol->size};
+    *APPEND(function->parameters) = (SimParameter){name, attributes.type->kind, symbol->offset,
+                                                   symbol->size, parse_pointee(parser, symbol)};
 }
 
 void parse_parameter_list(Parser *parser, Slots *slots) {
