@@ -16,6 +16,7 @@ endmacro()
 
 kiln_require(MSGPACK libmsgpack-dev msgpack-c msgpack)
 kiln_require(UV libuv1-dev libuv)
+kiln_require(INIH libinih-dev inih)
 kiln_require(SQLITE libsqlite3-dev sqlite3)
 kiln_require(ZSTD libzstd-dev libzstd)
 kiln_require(CRYPTO libssl-dev libcrypto)

@@ -28,7 +28,7 @@ cuda_version=13.0.88
 # Where a package has had several names, they are joined by "|", newest first.
 build_packages=(gcc libc6-dev make cmake ninja-build pkg-config ca-certificates python3-venv
     'libmsgpack-c-dev|libmsgpack-dev' libuv1-dev libsqlite3-dev libzstd-dev libssl-dev
-    libhiredis-dev libmicrohttpd-dev)
+    libinih-dev libhiredis-dev libmicrohttpd-dev)
 test_packages=(libcriterion-dev 'redis-server|valkey-server' openssl git file dpkg-dev man-db g++)
 lint_packages=(clang-format clang-tidy shellcheck)
 test_wheels=(pytest pytest-xdist numpy msgpack setuptools wheel pyyaml)

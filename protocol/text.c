@@ -154,6 +154,7 @@ static bool parse_quantity(const char *text, const Unit *units, uint64_t *quanti
     long double number = strtold(text, &end);
     if (digits == 0 || end != text + digits || errno)
         return false;
+    end += strspn(end, " ");
     for (; units->suffix; units++) {
         if (strcasecmp(end, units->suffix) == 0 && number * units->scale < 0x1p63L) {
             *quantity = (uint64_t)(number * units->scale + 0.5L);

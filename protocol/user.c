@@ -3,11 +3,13 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define ACCOUNT_BYTES 4096
 #define SOCKET_NAME_BYTES sizeof "/0123456789abcdef.sock"
 
 static const char *variable_text(const char *name) {
@@ -29,10 +31,27 @@ bool user_cache_path(const char *name, char path[PATH_MAX]) {
     return user_path("XDG_CACHE_HOME", ".cache", name, path);
 }
 
+bool user_expand_home(const char *text, char path[PATH_MAX]) {
+    if (text[0] != '~')
+        return snprintf(path, PATH_MAX, "%s", text) < PATH_MAX;
+    const char *rest = text + strcspn(text, "/");
+    char name[LOGIN_NAME_MAX];
+    snprintf(name, sizeof name, "%.*s", (int)(rest - text - 1), text + 1);
+    const char *home = variable_text("HOME");
+    char account_text[ACCOUNT_BYTES];
+    struct passwd account;
+    if (*name) {
+        struct passwd *found = NULL;
+        getpwnam_r(name, &account, account_text, sizeof account_text, &found);
+        home = found ? found->pw_dir : "";
+    }
+    return home[0] == '/' && snprintf(path, PATH_MAX, "%s%s", home, rest) < PATH_MAX;
+}
+
 bool user_config_file(char path[PATH_MAX]) {
     const char *named = variable_text("KILND_CONFIG");
     if (*named)
-        return snprintf(path, PATH_MAX, "%s", named) < PATH_MAX;
+        return user_expand_home(named, path) || snprintf(path, PATH_MAX, "%s", named) < PATH_MAX;
     return user_path("XDG_CONFIG_HOME", ".config", "kiln/kilnd.conf", path) &&
            access(path, F_OK) == 0;
 }
@@ -57,7 +76,7 @@ static bool hash_cache_choice(uint64_t *hash) {
     char path[PATH_MAX];
     const char *named = variable_text("KILND_CACHE_DIR");
     if (*named) {
-        append_path(&text, named);
+        append_path(&text, user_expand_home(named, path) ? path : named);
     } else {
         append_path(&text, user_cache_path("kiln", path) ? path : "");
         if (user_config_file(path))

@@ -9,6 +9,10 @@
 /* $XDG_CACHE_HOME/name, or else ~/.cache/name. False when neither variable is set. */
 bool user_cache_path(const char *name, char path[PATH_MAX]);
 
+/* Replaces a leading ~ or ~NAME with that home folder, as a shell would. False when there is no
+ * such folder, or the path is too long. */
+bool user_expand_home(const char *text, char path[PATH_MAX]);
+
 /* $KILND_CONFIG, or else $XDG_CONFIG_HOME/kiln/kilnd.conf if it exists. False with neither. */
 bool user_config_file(char path[PATH_MAX]);
 

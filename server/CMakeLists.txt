@@ -5,7 +5,17 @@ file(GLOB sources CONFIGURE_DEPENDS *.c net/*.c jobs/*.c monitor/*.c query/*.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(kiln_server STATIC ${sources})
 target_link_libraries(kiln_server PUBLIC kiln_compiler kiln_protocol kiln_cache kiln_assembler
-                      PkgConfig::UV PkgConfig::SSL PkgConfig::CRYPTO Threads::Threads)
+                      PkgConfig::UV PkgConfig::SSL PkgConfig::CRYPTO PkgConfig::INIH
+                      Threads::Threads)
+
+# Debian's inih can be told to take lines of over 200 bytes. With any other, they are refused.
+include(CheckSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::INIH)
+check_symbol_exists(ini_max_line ini.h KILN_HAS_INI_MAX_LINE)
+unset(CMAKE_REQUIRED_LIBRARIES)
+if(KILN_HAS_INI_MAX_LINE)
+    set_source_files_properties(lines.c PROPERTIES COMPILE_DEFINITIONS KILN_HAS_INI_MAX_LINE)
+endif()
 
 pkg_search_module(HIREDIS IMPORTED_TARGET hiredis)
 if(HIREDIS_FOUND)

@@ -2,15 +2,18 @@
 #include "server/config.h"
 
 #include "protocol/user.h"
+#include "protocol/value.h"
 #include "server/lines.h"
 #include "server/log.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <getopt.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 #include <uv.h>
 
@@ -33,7 +36,12 @@ static const Setting settings[] = {
 #undef X
 };
 
-#define SETTING_COUNT (sizeof settings / sizeof *settings)
+enum {
+#define X(member, ...) INDEX_##member,
+    SETTINGS(X)
+#undef X
+        SETTING_COUNT
+};
 
 /* One of the file, the environment and the flags. Its first item replaces a whole list. */
 typedef struct {
@@ -47,9 +55,9 @@ static void *place_of(const Config *config, const Setting *setting) {
     return (char *)config + setting->offset;
 }
 
-static const Setting *find_setting(Span name) {
+static const Setting *find_setting(const char *name) {
     for (size_t i = 0; i < SETTING_COUNT; i++) {
-        if (span_is(name, settings[i].name))
+        if (strcmp(name, settings[i].name) == 0)
             return &settings[i];
     }
     return NULL;
@@ -78,9 +86,14 @@ static const char *set_text(SettingText *text, const char *value) {
 }
 
 static const char *set_switch(SettingSwitch *on, const char *value) {
-    *on = strcmp(value, "true") == 0 || strcmp(value, "1") == 0;
-    return *on || strcmp(value, "false") == 0 || strcmp(value, "0") == 0 ? NULL
-                                                                         : "write true or false";
+    static const char *const words[][2] = {
+        {"false", "true"}, {"0", "1"}, {"no", "yes"}, {"off", "on"}};
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+        *on = strcasecmp(value, words[i][true]) == 0;
+        if (*on || strcasecmp(value, words[i][false]) == 0)
+            return NULL;
+    }
+    return "write true or false";
 }
 
 static const char *set_count(SettingCount *count, const char *value) {
@@ -90,8 +103,17 @@ static const char *set_count(SettingCount *count, const char *value) {
                                                                         : "write a whole number";
 }
 
-/* Returns null, or what is wrong. */
-static const char *assign(Layer *layer, const Setting *setting, const char *value) {
+/* The part of a value that is a path, going by the setting's argument in --help; else null. */
+static const char *path_in(const Setting *setting, const char *value) {
+    Span argument = span_of(setting->argument);
+    if (span_is(argument, "ADDR") && strncmp(value, "unix:", strlen("unix:")) == 0)
+        return value + strlen("unix:");
+    bool is_path =
+        span_is(argument, "FILE") || span_is(argument, "DIR") || span_is(argument, "PATH");
+    return is_path ? value : NULL;
+}
+
+static const char *store(Layer *layer, const Setting *setting, const char *value) {
     void *place = place_of(layer->config, setting);
     bool first = !layer->given[setting - settings];
     layer->given[setting - settings] = true;
@@ -114,32 +136,57 @@ static const char *assign(Layer *layer, const Setting *setting, const char *valu
     return NULL;
 }
 
+/* Returns null, or what is wrong. */
+static const char *assign(Layer *layer, const Setting *setting, const char *value) {
+    const char *path = path_in(setting, value);
+    if (!path || path[0] != '~')
+        return store(layer, setting, value);
+    char full_path[PATH_MAX];
+    if (!user_expand_home(path, full_path))
+        return "found no home folder for the ~: write the whole path";
+    char expanded[sizeof "unix:" + PATH_MAX];
+    snprintf(expanded, sizeof expanded, "%.*s%s", (int)(path - value), value, full_path);
+    return store(layer, setting, expanded);
+}
+
 static bool complain(const char *prefix, const char *name, const char *problem) {
     if (problem)
         fprintf(stderr, "kilnd: %s%s: %s\n", prefix, name, problem);
     return !problem;
 }
 
-static const char *read_file_line(void *layer, char *line) {
-    char *equals = strchr(line, '=');
-    if (!equals)
-        return "write NAME = VALUE, such as cache-size = 2G";
-    *equals = '\0';
-    const Setting *setting = find_setting(span_of(lines_trim(line)));
-    if (!setting)
-        return "no such setting: the names are those of the flags in kilnd --help";
-    return assign(layer, setting, lines_trim(equals + 1));
+/* Null, or why a value in the file might mean something other than its letters. */
+static const char *find_ambiguity(const Setting *setting, FileValue value) {
+    if (value.quote != '\'' && path_in(setting, value.text) && strchr(value.text, '$'))
+        return "variables are not expanded: write ~ or the whole path, or put single quotes "
+               "around a path that really has a $";
+    if (!value.quote && setting->type == TypeList && strchr(value.text, ','))
+        return "write one line for each item, or put quotes around one that really has a comma";
+    return NULL;
 }
 
-static bool read_file(Config *config, const char *path) {
-    char usual[PATH_MAX];
-    if (!path || !*path) {
-        if (!user_config_file(usual))
+static const char *read_file_line(void *layer, const char *name, char *text) {
+    const Setting *setting = find_setting(name);
+    if (!setting)
+        return "no such setting: write NAME = VALUE, with the name of a flag in kilnd --help";
+    FileValue value;
+    const char *wrong = value_take(&text, VALUE_REST_OF_LINE, &value);
+    if (!wrong)
+        wrong = find_ambiguity(setting, value);
+    return wrong ? wrong : assign(layer, setting, value.text);
+}
+
+/* `named` is the file of --config, or null. */
+static bool read_file(Config *config, const char *named) {
+    char path[PATH_MAX];
+    if (!named || !*named) {
+        if (!user_config_file(path))
             return true;
-        path = usual;
+    } else if (!user_expand_home(named, path)) {
+        return complain("--", "config", "cannot make out the path: write it whole");
     }
     Problem problem;
-    return lines_read(path, read_file_line, &(Layer){config}, &problem) ||
+    return lines_read(path, LINES_NAMED, read_file_line, &(Layer){config}, &problem) ||
            complain("", "configuration", problem.text);
 }
 
@@ -191,73 +238,84 @@ static void print_help(void) {
          "--token-file tokens");
 }
 
-typedef struct {
-    const char *text;
-    Span name;
-    const Setting *setting;
-    const char *value; /* null for a flag that takes none and has none */
-} Flag;
+/* What getopt_long returns. Each setting follows, in order. */
+enum {
+    FLAG_HELP = 'h',
+    FLAG_VERSION = UCHAR_MAX + 1,
+    FLAG_CONFIG,
+    FLAG_CHECK_CONFIG,
+    FLAG_SERVE_FD,
+    FLAG_FIRST_SETTING,
+};
 
-/* Takes --name, --name=value or --name value from a null-terminated list. */
-static bool next_flag(char ***arguments, Flag *flag) {
-    const char *text = *(*arguments)++;
-    *flag = (Flag){.text = text};
-    if (strncmp(text, "--", 2) == 0) {
-        flag->name = (Span){text + 2, strcspn(text + 2, "=")};
-        flag->setting = find_setting(flag->name);
-        flag->value = strchr(text, '=') ? strchr(text, '=') + 1 : NULL;
-    }
-    bool takes_value = flag->setting
-                           ? flag->setting->type != TypeSwitch
-                           : span_is(flag->name, "config") || span_is(flag->name, "serve-fd");
-    if (takes_value && !flag->value) {
-        if (!**arguments)
-            return complain("", text, "needs a value");
-        flag->value = *(*arguments)++;
-    }
-    return true;
+static const struct option flags[] = {
+#define X(member, name, type, ...)                                                 \
+    {name, Type##type == TypeSwitch ? optional_argument : required_argument, NULL, \
+     FLAG_FIRST_SETTING + INDEX_##member},
+    SETTINGS(X)
+#undef X
+        {"help", no_argument, NULL, FLAG_HELP},
+    {"version", no_argument, NULL, FLAG_VERSION},
+    {"config", required_argument, NULL, FLAG_CONFIG},
+    {"check-config", no_argument, NULL, FLAG_CHECK_CONFIG},
+    {"serve-fd", required_argument, NULL, FLAG_SERVE_FD},
+    {0},
+};
+
+/* It stops at the first word that is no flag, prints nothing, and gives : for a missing value. */
+static int next_flag(int argument_count, char **arguments) {
+    return getopt_long(argument_count, arguments, "+:h", flags, NULL);
+}
+
+static ConfigResult refuse_flag(const char *word, const char *problem) {
+    complain("", word, problem);
+    return CONFIG_WRONG;
 }
 
 /* The flags that are no settings, and that decide which other layers are read. */
-static ConfigResult read_commands(Config *config, char **arguments, const char **file) {
-    while (*arguments) {
-        Flag flag;
+static ConfigResult read_commands(Config *config, int argument_count, char **arguments,
+                                  const char **file) {
+    static const char unknown[] = "no such flag: see kilnd --help";
+    optind = 0;
+    for (int flag, at = 1; (flag = next_flag(argument_count, arguments)) != -1; at = optind) {
         SettingCount descriptor;
-        if (!next_flag(&arguments, &flag))
-            return CONFIG_WRONG;
-        if (span_is(flag.name, "help") || strcmp(flag.text, "-h") == 0) {
+        switch (flag) {
+        case FLAG_HELP:
             print_help();
             return CONFIG_DONE;
-        }
-        if (span_is(flag.name, "version")) {
+        case FLAG_VERSION:
             puts("kilnd " KILN_VERSION);
             return CONFIG_DONE;
-        }
-        if (span_is(flag.name, "config")) {
-            *file = flag.value;
-        } else if (span_is(flag.name, "check-config")) {
+        case FLAG_CONFIG:
+            *file = optarg;
+            break;
+        case FLAG_CHECK_CONFIG:
             config->check_only = true;
-        } else if (span_is(flag.name, "serve-fd") && flag.value) {
-            if (!complain("", flag.text, set_count(&descriptor, flag.value)))
+            break;
+        case FLAG_SERVE_FD:
+            if (!complain("--", "serve-fd", set_count(&descriptor, optarg)))
                 return CONFIG_WRONG;
             config->serve_fd = (int)descriptor;
-        } else if (!flag.setting) {
-            complain("", flag.text, "no such flag: see kilnd --help");
-            return CONFIG_WRONG;
+            break;
+        case ':':
+            return refuse_flag(arguments[at], "needs a value");
+        case '?':
+            return refuse_flag(arguments[at], unknown);
+        default:
+            break;
         }
     }
-    return CONFIG_RUN;
+    return optind < argument_count ? refuse_flag(arguments[optind], unknown) : CONFIG_RUN;
 }
 
-static bool read_flags(Config *config, char **arguments) {
+static bool read_flags(Config *config, int argument_count, char **arguments) {
     Layer layer = {config};
-    while (*arguments) {
-        Flag flag;
-        if (!next_flag(&arguments, &flag))
-            return false;
-        const char *value = flag.value ? flag.value : "true";
-        if (flag.setting &&
-            !complain("--", flag.setting->name, assign(&layer, flag.setting, value)))
+    optind = 0;
+    for (int flag; (flag = next_flag(argument_count, arguments)) != -1;) {
+        if (flag < FLAG_FIRST_SETTING)
+            continue;
+        const Setting *setting = &settings[flag - FLAG_FIRST_SETTING];
+        if (!complain("--", setting->name, assign(&layer, setting, optarg ? optarg : "true")))
             return false;
     }
     return true;
@@ -294,9 +352,8 @@ static bool finish(Config *config) {
 
 ConfigResult config_load(Config *config, int argument_count, char **arguments) {
     const char *file = NULL;
-    char **flags = argument_count > 0 ? arguments + 1 : arguments;
     *config = (Config){.serve_fd = -1};
-    ConfigResult result = read_commands(config, flags, &file);
+    ConfigResult result = read_commands(config, argument_count, arguments, &file);
     if (result != CONFIG_RUN)
         return result;
     if (!read_defaults(config))
@@ -304,17 +361,28 @@ ConfigResult config_load(Config *config, int argument_count, char **arguments) {
     /* A private server is the last resort of a build, so no stray setting may break it. */
     if (config->serve_fd < 0 && !(read_file(config, file) && read_environment(config)))
         return CONFIG_WRONG;
-    return read_flags(config, flags) && finish(config) ? CONFIG_RUN : CONFIG_WRONG;
+    bool is_right = read_flags(config, argument_count, arguments) && finish(config);
+    return is_right ? CONFIG_RUN : CONFIG_WRONG;
+}
+
+/* The quote that the text needs to be read back as it is, or "". */
+static const char *quote_for(const Setting *setting, char *text) {
+    size_t size = strlen(text);
+    bool is_plain = size > 0 && !strchr("\"'#; ", text[0]) && text[size - 1] != ' ' &&
+                    !strstr(text, " #") && !strstr(text, " ;") &&
+                    !find_ambiguity(setting, (FileValue){text});
+    return is_plain ? "" : strchr(text, '\'') ? "\"" : "'";
 }
 
 /* A URL may hold a password. */
-static void print_text(const char *name, const char *text) {
+static void print_text(const Setting *setting, char *text) {
     const char *scheme = strstr(text, "://");
     const char *host = strrchr(text, '@');
+    const char *quote = quote_for(setting, text);
     if (scheme && host > scheme)
-        printf("%s = %.*s://***%s\n", name, (int)(scheme - text), text, host);
+        printf("%s = %.*s://***%s\n", setting->name, (int)(scheme - text), text, host);
     else
-        printf("%s = %s\n", name, text);
+        printf("%s = %s%s%s\n", setting->name, quote, text, quote);
 }
 
 void config_print(const Config *config) {
@@ -324,10 +392,10 @@ void config_print(const Config *config) {
         switch (setting->type) {
         case TypeText:
             if (*(const SettingText *)place)
-                print_text(setting->name, *(const SettingText *)place);
+                print_text(setting, *(const SettingText *)place);
             break;
         case TypeSwitch:
-            print_text(setting->name, *(const SettingSwitch *)place ? "true" : "false");
+            printf("%s = %s\n", setting->name, *(const SettingSwitch *)place ? "true" : "false");
             break;
         case TypeCount:
         case TypeSize:
@@ -337,7 +405,7 @@ void config_print(const Config *config) {
             break;
         case TypeList:
             for (size_t i = 0; i < list->count; i++)
-                print_text(setting->name, list->items[i]);
+                print_text(setting, list->items[i]);
             break;
         }
     }

@@ -1,15 +1,20 @@
-/* Reads the operator's line-based files: the configuration and the tokens. */
+/* Reads the operator's files, the configuration and the tokens, with inih. */
 #ifndef KILN_SERVER_LINES_H
 #define KILN_SERVER_LINES_H
 
 #include "server/problem.h"
 
-/* Returns null, or what is wrong with the line. It must not quote it: lines may hold secrets. */
-typedef const char *LineReader(void *context, char *line);
+typedef enum {
+    LINES_NAMED, /* each is NAME = TEXT */
+    LINES_PLAIN, /* each is only text, which may hold a = too; its name is "" */
+} LinesSyntax;
 
-/* Passes on each line, trimmed, except empty ones and those that start with #. */
-bool lines_read(const char *path, LineReader *read_line, void *context, Problem *problem);
+/* Takes the text's values with value_take. Returns null, or what is wrong with the line. It must
+ * not quote it: lines may hold secrets. */
+typedef const char *LineReader(void *context, const char *name, char *text);
 
-char *lines_trim(char *text);
+/* Passes on each line that is neither empty nor a comment, and stops at one that is wrong. */
+bool lines_read(const char *path, LinesSyntax syntax, LineReader *read_line, void *context,
+                Problem *problem);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "client/lib/launch.h"
 #include "protocol/user.h"
+#include "protocol/value.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,7 +14,7 @@
 #define DEFAULT_TIMEOUT_MS 5000
 #define SHORT_PATIENCE_MS 250
 #define SILENCE_MEMORY_SECONDS 60
-#define MAX_TOKEN_FILE_BYTES 2048
+#define MAX_TOKEN_FILE_BYTES 8192
 
 #define TEXT_SETTINGS(X)               \
     X(servers, "KILN_SERVER")          \
@@ -41,19 +42,38 @@ static bool read_timeout(KilnConfig *config, Problem *problem) {
     return true;
 }
 
+/* Returns null, or what is wrong. It must not quote the text. */
+static const char *find_token(char *text, const char **token) {
+    static const char advice[] = "it must be UTF-8 text with one token, and only comments besides";
+    *token = NULL;
+    for (char *rest = value_skip_mark(text), *line; (line = strsep(&rest, "\n"));) {
+        if (value_is_last(line))
+            continue;
+        FileValue value;
+        const char *wrong = value_take(&line, VALUE_WORD, &value);
+        if (wrong || *token || !value_is_last(line))
+            return wrong ? wrong : advice;
+        *token = value.text;
+    }
+    return *token ? NULL : advice;
+}
+
 static bool read_token(KilnConfig *config, Problem *problem) {
     if (config->token || !config->token_file)
         return true;
+    char path[PATH_MAX];
     Writer contents = {0};
-    bool done = file_read(config->token_file, MAX_TOKEN_FILE_BYTES, &contents);
-    if (done) {
-        while (contents.size && strchr(" \t\r\n", contents.data[contents.size - 1]))
-            contents.size--;
-        config->token = strndup(contents.data, contents.size);
-    }
+    const char *token = NULL;
+    bool is_read = file_read(user_expand_home(config->token_file, path) ? path : config->token_file,
+                             MAX_TOKEN_FILE_BYTES, &contents);
+    const char *wrong = is_read ? NULL : strerror(errno);
+    writer_append(&contents, "", 1);
+    if (!wrong)
+        wrong = contents.failed ? strerror(ENOMEM) : find_token(contents.data, &token);
+    config->token = wrong ? NULL : strdup(token);
     if (!config->token)
         problem_set(problem, PROBLEM_REFUSED, "cannot read the token file %s: %s",
-                    config->token_file, strerror(errno));
+                    config->token_file, wrong ? wrong : strerror(ENOMEM));
     writer_free(&contents);
     return config->token != NULL;
 }

@@ -14,7 +14,7 @@ FROM debian:12-slim
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates libhiredis0.14 libmicrohttpd12 \
-        libmsgpackc2 libsqlite3-0 libssl3 libuv1 libzstd1 \
+        libinih1 libmsgpackc2 libsqlite3-0 libssl3 libuv1 libzstd1 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 7450 --no-create-home --shell /usr/sbin/nologin kiln \
     && install -d -o kiln -g kiln -m 0700 /var/cache/kiln

@@ -1,6 +1,7 @@
 /* Reads the token file: lines of NAME ROLE[,ROLE]... TOKEN. */
 #include "server/net/tokens.h"
 
+#include "protocol/value.h"
 #include "server/lines.h"
 
 #include <openssl/crypto.h>
@@ -43,17 +44,45 @@ static unsigned parse_roles(char *list) {
     return roles;
 }
 
-static const char *read_token(void *context, char *line) {
+enum { WORD_NAME, WORD_ROLES, WORD_SECRET, WORD_COUNT };
+
+/* Closes the gaps in "read, compile". */
+static void join_roles(char *roles) {
+    roles += strspn(roles, " \t");
+    char *end = roles + strcspn(roles, " \t");
+    while (*end && end[-1] == ',') {
+        const char *next = end + strspn(end, " \t");
+        memmove(end, next, strlen(next) + 1);
+        end += strcspn(end, " \t");
+    }
+}
+
+static const char *split_line(char *line, FileValue words[WORD_COUNT]) {
+    for (int word = 0; word < WORD_COUNT; word++) {
+        if (word == WORD_ROLES)
+            join_roles(line);
+        const char *wrong = value_take(&line, VALUE_WORD, &words[word]);
+        if (wrong)
+            return wrong;
+    }
+    if (!*words[WORD_SECRET].text || !value_is_last(line))
+        return "write NAME ROLE[,ROLE]... TOKEN, with quotes around a token that starts with # or "
+               ";";
+    return NULL;
+}
+
+static const char *read_token(void *context, const char *no_name, char *line) {
+    (void)no_name;
     Tokens *tokens = context;
-    char *rest;
-    const char *name = strtok_r(line, " \t", &rest);
-    char *roles = strtok_r(NULL, " \t", &rest);
-    char *secret = strtok_r(NULL, " \t", &rest);
-    if (!secret || strtok_r(NULL, " \t", &rest))
-        return "write NAME ROLE[,ROLE]... TOKEN";
+    FileValue words[WORD_COUNT];
+    const char *wrong = split_line(line, words);
+    if (wrong)
+        return wrong;
+    const char *name = words[WORD_NAME].text;
+    char *roles = words[WORD_ROLES].text;
+    const char *secret = words[WORD_SECRET].text;
     size_t size = strlen(secret);
     Token token = {.digest = cache_hash(secret, size), .roles = parse_roles(roles)};
-    OPENSSL_cleanse(secret, size);
     if (snprintf(token.name, sizeof token.name, "%s", name) >= (int)sizeof token.name)
         return "a token's name may have at most 63 bytes";
     if (!token.roles)
@@ -72,7 +101,7 @@ static const char *read_token(void *context, char *line) {
 
 Tokens *tokens_load(const char *path, Problem *problem) {
     Tokens *tokens = calloc(1, sizeof *tokens);
-    if (tokens ? lines_read(path, read_token, tokens, problem)
+    if (tokens ? lines_read(path, LINES_PLAIN, read_token, tokens, problem)
                : problem_set(problem, "out of memory"))
         return tokens;
     tokens_free(tokens);

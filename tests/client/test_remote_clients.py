@@ -56,6 +56,15 @@ def test_a_large_source_crosses_tls(attempt, start_farm):
     assert server.call("stats")["misses"] == 1
 
 
+@pytest.mark.parametrize(
+    "text", ["{}", "\ufeff{}\r\n", "# For CI\n\n  {}  # until May\n", '"{}"\n', "'{}' # ci"]
+)
+def test_a_token_file_takes_comments_and_quotes(attempt, start_farm, scratch, text):
+    (scratch / "token").write_bytes(text.format(TOKEN).encode())
+    env = start_farm()[1] | {"KILN_TOKEN": "", "KILN_TOKEN_FILE": "~/token", "HOME": str(scratch)}
+    assert attempt(env) == (sample_ptx(), None)
+
+
 def test_mistrust_is_refused_and_no_secret_shows(attempt, start_farm, certificates):
     server, env = start_farm()
     by_number = env["KILN_SERVER"].replace("localhost", "127.0.0.1")

@@ -89,7 +89,8 @@ def test_the_deb(run, scratch, ptxas):
     check("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", scratch / "package",
           "-D", "CPACK_DEBIAN_COMPRESSION_TYPE=zstd")  # fmt: skip
     (package,) = (scratch / "package").glob("kiln_*.deb")
-    assert "libuv1" in check("dpkg-deb", "--field", package, "Depends")
+    depends = check("dpkg-deb", "--field", package, "Depends")
+    assert "libuv1" in depends and "libinih1" in depends
     check("dpkg-deb", "--extract", package, scratch / "root")
     for path in "lib/systemd/system/kilnd.service", "share/man/man1/kiln.1", "include/kiln.h":
         assert (scratch / "root/usr" / path).exists()

@@ -105,10 +105,10 @@ def _user_path(env: Mapping[str, str], variable: str, fallback: str, name: str) 
 def _cache_choice(env: Mapping[str, str]) -> list[str]:
     """The paths that decide a per-user server's cache folder."""
     if named := env.get("KILND_CACHE_DIR"):
-        return [named]
+        return [os.path.expanduser(named)]
     cache = _user_path(env, "XDG_CACHE_HOME", ".cache", "kiln")
     if named := env.get("KILND_CONFIG"):
-        return [cache, named]
+        return [cache, os.path.expanduser(named)]
     usual = _user_path(env, "XDG_CONFIG_HOME", ".config", "kiln/kilnd.conf")
     return [cache, usual] if os.path.exists(usual) else [cache]
 

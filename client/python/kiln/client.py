@@ -35,10 +35,20 @@ def _timeout_from_environment() -> float:
     return float(match[1]) * {"ms": 0.001, "m": 60, "h": 3600}.get(match[2], 1)
 
 
+def _read_token(path: str) -> str:
+    """The file's one word, without its quotes or any comments."""
+    text = Path(path).expanduser().read_text("utf-8-sig", errors="replace")
+    words = re.findall(r"""#.*|"([^"\n]*)"|'([^'\n]*)'|(\S+)""", text)
+    tokens = [token for groups in words if (token := "".join(groups))]
+    if len(tokens) != 1:
+        raise ValueError(f"{path} must be UTF-8 text with one token, and only comments besides")
+    return tokens[0]
+
+
 def _find_token(token: str | None, token_file: FileName | None) -> str | None:
     token = token or (None if token_file else _setting(None, "KILN_TOKEN"))
     path = _setting(token_file, "KILN_TOKEN_FILE")
-    return token or (Path(path).read_text().strip() if path else None)
+    return token or (_read_token(path) if path else None)
 
 
 class Client:
