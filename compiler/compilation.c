@@ -11,6 +11,16 @@
 #include "compiler/tile/tile.h"
 #include "compiler/verify/verify.h"
 
+/* Lowering stops once it is clear that the PTX would be too long. These turn the limit on the PTX
+ * into limits on the ops of all kernels together, and on memory. */
+#define PTX_BYTES_PER_OP 16u
+#define MEMORY_PER_PTX_BYTE 32u
+#define LIMIT_REMARK_BYTES ((size_t)4 << 20)
+
+static size_t at_most(size_t value, size_t limit) {
+    return value < limit ? value : limit;
+}
+
 Compilation *compilation_create(const CompileOptions *options) {
     Compilation *compilation = calloc(1, sizeof(Compilation));
     if (compilation)
@@ -36,6 +46,8 @@ bool compilation_read(Compilation *compilation, const char *name, const void *by
     Job *job = &compilation->job;
     if (setjmp(job->escape))
         return false;
+    job->text_limit_bytes =
+        at_most(LIMIT_OUTPUT_BYTES + LIMIT_OUTPUT_GROWTH * size, job->text_limit_bytes);
     job->code_arena = ARENA_INPUT_CODE;
     Module *module = format_read(job, name, bytes, size);
     verify_module(job, module);
@@ -136,14 +148,39 @@ static void lower_kernel(Job *job, Module *module, Function *kernel) {
     arena_empty(job, ARENA_SCRATCH);
 }
 
+static void lower_kernels(Job *job, Module *module) {
+    size_t ops_left = job->text_limit_bytes / PTX_BYTES_PER_OP;
+    for (Function *function = module->functions; function; function = function->next) {
+        if (!function->signature.is_kernel)
+            continue;
+        job->op_limit = (uint32_t)at_most(ops_left, LIMIT_EMITTED_OPS);
+        lower_kernel(job, module, function);
+        ops_left -= function->value_count;
+    }
+}
+
+/* Each remark repeats the names of its kernel and its file, and inlining repeats remarks. */
+static void drop_excess_remarks(Job *job) {
+    size_t size_bytes = 0;
+    for (uint32_t index = 0; index < job->remarks.count; index++) {
+        const CompileRemark *remark = &job->remarks.items[index];
+        size_bytes += strlen(remark->message) + strlen(remark->kernel);
+        size_bytes += remark->place.file ? strlen(remark->place.file) : 0;
+        if (size_bytes > LIMIT_REMARK_BYTES) {
+            job_warn(job, "%u more remarks are left out", job->remarks.count - index);
+            job->remarks.count = index;
+        }
+    }
+}
+
 static void lower_module(Job *job, Module *module, CompileOutput *output) {
     choose_target(job);
     check_fixed_grid(job);
+    size_t memory_bytes = job->allocated_bytes + job->text_limit_bytes * MEMORY_PER_PTX_BYTE;
+    job->options.memory_limit_bytes = at_most(memory_bytes, job->options.memory_limit_bytes);
     forget_range_promises(module);
-    for (Function *function = module->functions; function; function = function->next) {
-        if (function->signature.is_kernel)
-            lower_kernel(job, module, function);
-    }
+    lower_kernels(job, module);
+    drop_excess_remarks(job);
     ptx_print_module(job, module, output);
     arena_empty(job, ARENA_SCRATCH);
     arena_empty(job, ARENA_MACHINE_CODE);

@@ -188,6 +188,7 @@ void expr_find_overlaps(Lowering *lowering) {
         MemoryAccess *store = lowering->accesses.items[index];
         if (!access_is_store(store))
             continue;
+        job_poll(lowering->job);
         check_self_overlap(lowering, store);
         for (uint32_t other = 0; other < lowering->accesses.count; other++) {
             MemoryAccess *access = lowering->accesses.items[other];

@@ -290,6 +290,8 @@ void interpret(Job *job, const Module *module, const Launch *launch) {
                        .signature = signature,
                        .agent_count = 1,
                        .step_budget = launch->step_budget};
+    /* What a kernel prints grows with its data, not with its source. */
+    job->text_limit_bytes = job->options.memory_limit_bytes;
     if (!machine.step_budget)
         machine.step_budget = DEFAULT_STEP_BUDGET;
     if (signature->level == LEVEL_THREAD)

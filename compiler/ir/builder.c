@@ -25,11 +25,8 @@ void builder_move_to(Builder *builder, Function *function) {
 }
 
 static uint32_t next_id(Builder *builder) {
-    if (builder->function->value_count >= LIMIT_EMITTED_OPS)
-        job_fail(builder->job, COMPILE_LIMIT, builder->location,
-                 "the kernel grows past the limit of %u ops; split it, or use loops in place of "
-                 "repeated code",
-                 LIMIT_EMITTED_OPS);
+    if (builder->function->value_count >= builder->job->op_limit)
+        job_fail_past_op_limit(builder->job, builder->location);
     return builder->function->value_count++;
 }
 
@@ -276,6 +273,7 @@ Value build_unhooked(Builder *builder, const Op *request) {
 }
 
 Value build_op(Builder *builder, const Op *request) {
+    job_poll(builder->job);
     Value value = builder->fold ? builder->fold(builder, request) : NULL;
     if (!value && builder->expand)
         value = builder->expand(builder, request);

@@ -33,6 +33,8 @@ void job_init(Job *job, const CompileOptions *options) {
     job->options = *options;
     if (!job->options.memory_limit_bytes)
         job->options.memory_limit_bytes = LIMIT_MEMORY_BYTES;
+    job->text_limit_bytes = job->options.memory_limit_bytes;
+    job->op_limit = LIMIT_EMITTED_OPS;
 }
 
 static void release_message(Job *job) {
@@ -84,10 +86,11 @@ void job_fail(Job *job, CompileStatus status, Location location, const char *for
     longjmp(job->escape, 1);
 }
 
-void job_poll(Job *job) {
-    const atomic_bool *cancelled = job->options.cancelled;
-    if (cancelled && atomic_load_explicit(cancelled, memory_order_relaxed))
-        job_fail(job, COMPILE_CANCELLED, 0, "the compile was cancelled");
+void job_fail_past_op_limit(Job *job, Location location) {
+    job_fail(job, COMPILE_LIMIT, location,
+             "the kernel grows past the limit of %u ops; split it or its module, or use loops in "
+             "place of repeated code and calls",
+             job->op_limit);
 }
 
 void job_warn(Job *job, const char *format, ...) {
@@ -234,9 +237,15 @@ void *arena_grow(Job *job, ArenaName name, void *array, uint32_t count, uint32_t
 
 char *text_reserve(Job *job, Text *text, size_t size) {
     if (size >= text->capacity - text->size) {
-        if (size > job->options.memory_limit_bytes)
-            fail_over_limit(job);
+        if (size > job->text_limit_bytes - text->size)
+            job_fail(job, COMPILE_LIMIT, 0,
+                     "the output passes %zu MiB, the limit for a source of this size; start large "
+                     "globals as zeros or pass them as buffers, and use loops in place of repeated "
+                     "calls",
+                     job->text_limit_bytes >> 20);
         size_t capacity = text->size + size + text->capacity + 32;
+        if (capacity > job->text_limit_bytes)
+            capacity = job->text_limit_bytes + 1;
         char *moved = arena_take(job, ARENA_JOB, capacity, 1);
         if (text->size)
             memcpy(moved, text->data, text->size);

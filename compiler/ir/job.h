@@ -14,6 +14,9 @@
 #define LIMIT_MEMORY_BYTES ((size_t)3 << 30)
 #define LIMIT_INPUT_OPS 2000000u
 #define LIMIT_EMITTED_OPS 8000000u /* in any one function */
+/* PTX, and any other text, may take this much and so many more bytes for each byte of source. */
+#define LIMIT_OUTPUT_BYTES ((size_t)32 << 20)
+#define LIMIT_OUTPUT_GROWTH 128u
 #define LIMIT_NESTING 200u
 #define LIMIT_PARAMETER_BYTES 32764u /* of a kernel, on every target */
 #define LIMIT_PROMISES 16u           /* in a row, about one value */
@@ -79,6 +82,8 @@ typedef struct {
     Arena arenas[ARENA_COUNT];
     ArenaName code_arena; /* where builders put ops */
     size_t allocated_bytes;
+    size_t text_limit_bytes; /* of any one Text */
+    uint32_t op_limit;       /* of the function that is being built */
 
     Place **place_pages; /* so that growing copies little and abandons little */
     uint32_t place_page_capacity;
@@ -109,8 +114,15 @@ static inline uint32_t job_static_shared_bytes(const Job *job) {
 
 _Noreturn void job_fail(Job *job, CompileStatus status, Location location, const char *format, ...)
     PRINTF_LIKE(4);
-/* Fails if the caller has cancelled. The builder polls, so most passes need not. */
-void job_poll(Job *job);
+_Noreturn void job_fail_past_op_limit(Job *job, Location location);
+
+/* Fails if the caller has cancelled. The arenas poll as they grow, and so does each long walk. */
+static inline void job_poll(Job *job) {
+    const atomic_bool *cancelled = job->options.cancelled;
+    if (cancelled && atomic_load_explicit(cancelled, memory_order_relaxed))
+        job_fail(job, COMPILE_CANCELLED, 0, "the compile was cancelled");
+}
+
 /* Adds a line to the log. Name the kernel and never a file: the log is cached. */
 void job_warn(Job *job, const char *format, ...) PRINTF_LIKE(2);
 /* Adds a remark, if they were asked for. Say what is slow, and what to change. */

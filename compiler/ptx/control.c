@@ -318,6 +318,7 @@ void ptx_print_region(Printer *printer, const Region *region) {
     FOR_EACH_OP(op, region) {
         if (value_is_constant(op))
             continue;
+        job_poll(printer->job);
         if (line_info)
             ptx_print_location(printer, op->location);
         print_op(printer, op);

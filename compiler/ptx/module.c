@@ -41,7 +41,8 @@ static Printer print_body(ModulePrinter *module, const Function *function) {
     Printer printer = {.job = job, .module = module, .function = function};
     printer.registers = SCRATCH_ARRAY(job, Register, function->value_count);
     ptx_start_registers(&printer);
-    text_reserve(job, &printer.body, (size_t)function->value_count * BYTES_PER_VALUE + 1024);
+    size_t guess = (size_t)function->value_count * BYTES_PER_VALUE + 1024;
+    text_reserve(job, &printer.body, guess < job->text_limit_bytes ? guess : job->text_limit_bytes);
     if (job->options.line_info)
         ptx_print_location(&printer, function->signature.location);
     for (uint32_t i = 0; i < function->body.argument_count; i++) {
@@ -50,7 +51,6 @@ static Printer print_body(ModulePrinter *module, const Function *function) {
             ptx_load_parameter(&printer, argument, "$parameter", i, 0);
     }
     ptx_print_region(&printer, &function->body);
-    job_poll(job);
     return printer;
 }
 

@@ -27,6 +27,7 @@ typedef struct {
     Text text; /* each symbol's definition goes here before that of its first user */
     uint32_t version;
     uint32_t private_symbol_count;
+    uint64_t padding_bytes; /* the most that aligning the arrays so far can add to the cubin */
     LIST(const Function *) externals; /* those declared so far */
     LIST(const char *) files;         /* file n is item n - 1 */
 } ModulePrinter;

@@ -4,7 +4,6 @@
 #include "compiler/ptx/printer.h"
 
 #define LIMIT_SYMBOL_BYTES 65535u
-#define LIMIT_INITIALISED_ELEMENTS (1u << 26)
 
 /* What the assembler refuses as a name, and the routines that we call. */
 static const char *const reserved_names[] = {
@@ -86,6 +85,15 @@ static uint64_t size_bytes(Job *job, const Global *global) {
     return size ? (size + 3) & ~(uint64_t)3 : 4;
 }
 
+/* The assembler pads the cubin itself to align an array. */
+static void count_padding(ModulePrinter *module, const Global *global) {
+    module->padding_bytes += alignment_bytes(global);
+    if (module->padding_bytes > module->job->text_limit_bytes)
+        job_fail(module->job, COMPILE_LIMIT, global->location,
+                 "the arrays' alignments add up to more than the limit of %zu MiB; align them less",
+                 module->job->text_limit_bytes >> 20);
+}
+
 static void declare(Job *job, Text *out, const char *space, const Global *global, Type element) {
     text_add(job, out, space);
     text_add(job, out, " .align ");
@@ -104,13 +112,10 @@ static void print_initialiser(Job *job, Text *out, const Global *global) {
     const Integers *values = global->values;
     if (!values || !global->count || (values->count == 1 && values->items[0] == 0))
         return;
-    if (global->count > LIMIT_INITIALISED_ELEMENTS)
-        job_fail(job, COMPILE_LIMIT, global->location,
-                 "a global that does not start as zeros may have at most %u elements",
-                 LIMIT_INITIALISED_ELEMENTS);
     uint64_t mask = bits_mask(type_bits(global->element));
     text_add(job, out, " = {");
     for (uint64_t i = 0; i < global->count; i++) {
+        job_poll(job);
         if (i > 0)
             text_add(job, out, i % 16 ? ", " : ",\n\t");
         ptx_append_number(job, out, (uint64_t)values->items[values->count == 1 ? 0 : i] & mask);
@@ -140,6 +145,7 @@ void ptx_define_global(ModulePrinter *module, Global *global) {
     Job *job = module->job;
     global->symbol = global->is_public ? ptx_public_symbol(job, global->name, global->location)
                                        : ptx_private_symbol(module, global->name);
+    count_padding(module, global);
     Global stored = in_whole_bytes(job, global);
     declare(job, &module->text, global->is_public ? ".visible .global" : ".global", &stored,
             stored.element);
@@ -155,6 +161,7 @@ static void reserve(Job *job, uint64_t *total_bytes, const Global *global) {
 static void declare_in_function(Printer *printer, Global *global) {
     Job *job = printer->job;
     global->symbol = ptx_private_symbol(printer->module, global->name);
+    count_padding(printer->module, global);
     if (global->is_dynamic) {
         declare(job, &printer->module->text, ".extern .shared", global, TYPE(I8));
         text_add(job, &printer->module->text, ";\n\n");

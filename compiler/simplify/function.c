@@ -189,10 +189,8 @@ static void inline_call(Rebuild *rebuild, const Op *call) {
     const Function *callee = call->callee;
     Frame frame = {((Frame *)rebuild->state)->pass, call, returns_early(callee)};
     frame.pass->inlined_ops += callee->value_count;
-    if (frame.pass->inlined_ops > LIMIT_EMITTED_OPS)
-        job_fail(builder->job, COMPILE_LIMIT, call->location,
-                 "inlining passes the limit of %u ops; use loops in place of repeated calls",
-                 LIMIT_EMITTED_OPS);
+    if (frame.pass->inlined_ops > builder->job->op_limit)
+        job_fail_past_op_limit(builder->job, call->location);
     Rebuild *inner = rebuild_nested(builder, callee, rewrite, &frame);
     map_all(inner, callee->body.arguments, rebuild_operands(rebuild, call), call->operand_count);
     Value *results;

@@ -222,8 +222,10 @@ static void unlink_dead(const Sweep *sweep, Region *region) {
 static void mark_live(Sweep *sweep) {
     for (uint32_t i = 0; i < sweep->atomics.count; i++)
         trace(sweep, sweep->atomics.items[i]);
-    while (sweep->pending_count)
+    while (sweep->pending_count) {
+        job_poll(sweep->job);
         trace(sweep, sweep->pending[--sweep->pending_count]);
+    }
     for (uint32_t i = 0; i < sweep->atomics.count; i++) {
         Op *atomic = sweep->atomics.items[i];
         if (!sweep->is_live[atomic->id])

@@ -279,6 +279,7 @@ static void walk_loop(Walk *walk, Op *op) {
 
 static void walk_region(Walk *walk, const Region *region) {
     FOR_EACH_OP(op, region) {
+        job_poll(walk->analysis->job);
         switch (op->code) {
         case OP_IF:
             walk_if(walk, op);

@@ -26,8 +26,7 @@ static bool fits_shared(const Lowering *lowering, const Op *op) {
 }
 
 static Value place_in_shared(Lowering *lowering, const Op *op) {
-    uint32_t start = pool_take(lowering, &lowering->shared, (uint32_t)size_of(op), alignment_of(op),
-                               UINT32_MAX / 2);
+    uint32_t start = shared_take_for_good(lowering, (uint32_t)size_of(op), alignment_of(op));
     Value address = pool_address(lowering, &lowering->shared, start);
     address = build_convert(lowering->builder, TYPE(I64), FLAG_UNSIGNED, address);
     PtxRequest request = {"cvta.shared.u64 $0, $r1", FLAG_PURE, TYPE(I64), 1, &address, 1};

@@ -97,28 +97,36 @@ static uint64_t words_of(Type tile) {
     return type_element_count(tile) * (tile->scalar == SCALAR_F64 ? 2 : 1);
 }
 
-static bool starts_product_like(const Op *loop, const Op *tile) {
-    FOR_EACH_OP(op, loop->regions) {
-        if (op->code == OP_MMA && op->type == tile->type && value_is_constant(op->operands[2]))
+typedef LIST(Type) Types;
+
+static bool is_listed(const Types *types, Type type) {
+    for (uint32_t index = 0; index < types->count; index++) {
+        if (types->items[index] == type)
             return true;
     }
     return false;
 }
 
 /* In `total += scale * (a @ b)`, the total needs registers beside those of each trip's product. */
-static uint64_t words_summed_apart(const Op *loop) {
+static uint64_t words_summed_apart(Job *job, const Op *loop) {
+    Types started = {0}; /* of the products that start from a constant, each type once */
+    FOR_EACH_OP(op, loop->regions) {
+        if (op->code == OP_MMA && value_is_constant(op->operands[2]) &&
+            !is_listed(&started, op->type))
+            SCRATCH_PUSH(job, started, op->type);
+    }
     const Op *next = loop->regions->last;
     uint64_t words = 0;
     for (uint32_t number = 0; next->code == OP_CONTINUE && number < next->operand_count; number++) {
         const Op *total = next->operands[number];
-        if (op_has(total, TRAIT_ELEMENTWISE) && starts_product_like(loop, total))
+        if (op_has(total, TRAIT_ELEMENTWISE) && is_listed(&started, total->type))
             words += words_of(total->type);
     }
     return words;
 }
 
 /* The products of a region need registers together, but its loops and branches take turns. */
-static uint64_t count_accumulators(const Region *region) {
+static uint64_t count_accumulators(Job *job, const Region *region) {
     uint64_t own = 0;
     uint64_t nested = 0;
     FOR_EACH_OP(op, region) {
@@ -126,8 +134,8 @@ static uint64_t count_accumulators(const Region *region) {
         if (op->code == OP_MMA && op->operands[2]->code != OP_MMA)
             own += words_of(op->type);
         for (unsigned index = 0; index < op_region_count(op); index++) {
-            uint64_t words = count_accumulators(&op->regions[index]);
-            words += op_is_loop(op) ? words_summed_apart(op) : 0;
+            uint64_t words = count_accumulators(job, &op->regions[index]);
+            words += op_is_loop(op) ? words_summed_apart(job, op) : 0;
             nested = words > nested ? words : nested;
         }
     }
@@ -144,7 +152,7 @@ static int choose_warp_bits(const Plan *plan) {
     if (!plan->has_product)
         return warp_bits_for(largest_bits, fewest_element_bits(plan, largest_bits),
                              MOST_ELEMENT_BITS);
-    uint64_t accumulators = count_accumulators(&plan->function->body);
+    uint64_t accumulators = count_accumulators(plan->job, &plan->function->body);
     int bits = 64 - __builtin_clzll((accumulators - 1) | 1);
     int warp_bits = larger(warp_bits_for(bits, FEWEST_ELEMENT_BITS, MOST_ACCUMULATOR_BITS),
                            largest_bits - LANE_BITS - MOST_ACCUMULATOR_BITS);

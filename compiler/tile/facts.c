@@ -215,6 +215,7 @@ static void assume_nothing(Analysis *analysis, const Value *values, uint32_t cou
 static void visit_region(Analysis *analysis, const Region *region) {
     assume_nothing(analysis, region->arguments, region->argument_count);
     FOR_EACH_OP(op, region) {
+        job_poll(analysis->job);
         if (op->code == OP_FOR) {
             record(analysis, op->regions->arguments[0], of_index(analysis, op));
             flow(analysis, op->operands + 3, op->regions->arguments + 1, op->operand_count - 3);
@@ -233,7 +234,7 @@ static void visit_region(Analysis *analysis, const Region *region) {
 }
 
 Facts *facts_compute(Job *job, const Function *function) {
-    Analysis analysis = {job, JOB_ARRAY(job, Facts, function->value_count)};
+    Analysis analysis = {job, SCRATCH_ARRAY(job, Facts, function->value_count)};
     const Region *body = &function->body;
     assume_nothing(&analysis, body->arguments, body->argument_count);
     for (uint32_t index = 0; index < body->argument_count; index++) {

@@ -24,23 +24,24 @@ typedef struct {
     const char *obstacle;  /* to the last cut that was tried */
 } Fit;
 
+static void (*const passes[])(Plan *plan) = {
+    plan_usage, plan_memory,  plan_block, plan_coalescing, plan_products,
+    plan_homes, plan_staging, plan_loops, plan_lifetimes,  plan_pressure,
+};
+
 static void make_plan(Fit *fit) {
     Job *job = fit->job;
     /* Remarks about a plan that was given up go with it. */
     job->remarks.count = fit->remark_count;
+    /* So do its tables. */
+    arena_empty(job, ARENA_SCRATCH);
     Plan *plan = fit->plan;
     const Function *source = job_copy(job, fit->kernel, 1, sizeof(Function));
     *plan = (Plan){job, source, facts_compute(job, source), .ambition = *fit->ambition};
-    plan_usage(plan);
-    plan_memory(plan);
-    plan_block(plan);
-    plan_coalescing(plan);
-    plan_products(plan);
-    plan_homes(plan);
-    plan_staging(plan);
-    plan_loops(plan);
-    plan_lifetimes(plan);
-    plan_pressure(plan);
+    for (size_t index = 0; index < COUNT_OF(passes); index++) {
+        job_poll(job);
+        passes[index](plan);
+    }
 }
 
 static bool fits(const Plan *plan, uint32_t blocks) {

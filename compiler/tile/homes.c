@@ -133,8 +133,8 @@ static void link_op(Homes *homes, const Op *op) {
 
 static void add_claim(Homes *homes, const Op *value, const Layout *layout, int weight) {
     if (needs_home(homes->plan, value))
-        LIST_PUSH(homes->plan->job, homes->claims,
-                  ((Claim){value, layout, weight, homes->claims.count}));
+        SCRATCH_PUSH(homes->plan->job, homes->claims,
+                     ((Claim){value, layout, weight, homes->claims.count}));
 }
 
 /* Where a coalesced layout would not do, the loads and stores had better follow the scan. */
@@ -173,7 +173,7 @@ static void list_tiles(Homes *homes, const Value *values, uint32_t count) {
         const Op *value = values[index];
         if (value->type->kind != KIND_TILE && value->type->kind != KIND_SCALAR)
             continue;
-        LIST_PUSH(homes->plan->job, homes->plan->tiles, values[index]);
+        SCRATCH_PUSH(homes->plan->job, homes->plan->tiles, values[index]);
         if (group_of(homes->plan, value) == value->id)
             add_claim(homes, value, NULL, DEFAULT_WEIGHT + tile_bits(value->type));
     }
@@ -226,7 +226,7 @@ static void flood(Homes *homes, const Claim *claim) {
 }
 
 void plan_homes(Plan *plan) {
-    Homes homes = {plan, JOB_ARRAY(plan->job, Link *, plan->function->value_count)};
+    Homes homes = {plan, SCRATCH_ARRAY(plan->job, Link *, plan->function->value_count)};
     const Region *body = &plan->function->body;
     for (uint32_t position = 0; position < plan->ops.count; position++)
         unite_op(plan, plan->ops.items[position]);

@@ -6,6 +6,8 @@
 #define USUAL_STAGES 3
 #define SMALL_STAGE_BYTES (8u << 10)
 #define LEAST_PIPELINED_BYTES 512u
+/* Far more than fits. The sum of many loads stops here, so that it cannot wrap. */
+#define MOST_STAGE_BYTES (1u << 30)
 /* A lead of several steps needs this many bits more than one step does. */
 #define LEAD_BITS 3
 
@@ -226,7 +228,8 @@ static void plan_pipeline(Plan *plan, const Op *loop_op) {
             continue;
         }
         ahead.is_needed[place_in_loop(&ahead, op)] = true;
-        loop->stage_bytes += larger(size_bytes, STAGE_ALIGNMENT);
+        loop->stage_bytes =
+            smaller(loop->stage_bytes + larger(size_bytes, STAGE_ALIGNMENT), MOST_STAGE_BYTES);
         LIST_PUSH(plan->job, loop->loads, op);
     }
     if (!loop->loads.count)

@@ -203,6 +203,8 @@ void vector_store(Lowering *lowering, Address address, Type type, const Vector *
 
 uint32_t pool_take(Lowering *lowering, Pool *pool, uint32_t size_bytes, uint32_t alignment,
                    uint32_t expires);
+/* Memory for the whole kernel. Ask for all of it before any other. */
+uint32_t shared_take_for_good(Lowering *lowering, uint32_t size_bytes, uint32_t alignment);
 Value pool_address(Lowering *lowering, Pool *pool, uint32_t offset);
 /* The largest power of two that shared memory still has room for. */
 uint32_t shared_room(Lowering *lowering, uint32_t alignment);

@@ -61,6 +61,16 @@ uint32_t pool_take(Lowering *lowering, Pool *pool, uint32_t size_bytes, uint32_t
     return start;
 }
 
+uint32_t shared_take_for_good(Lowering *lowering, uint32_t size_bytes, uint32_t alignment) {
+    Pool *pool = &lowering->shared;
+    uint32_t start = align_up(pool->peak_bytes, alignment);
+    note_use(lowering, pool, start + size_bytes, alignment);
+    /* One block stands for them all, so that searches stay short. */
+    pool->blocks.count = 0;
+    LIST_PUSH(lowering->job, pool->blocks, ((Block){0, start + size_bytes, UINT32_MAX}));
+    return start;
+}
+
 Value pool_address(Lowering *lowering, Pool *pool, uint32_t offset) {
     bool is_shared = pool == &lowering->shared;
     if (!pool->global) {

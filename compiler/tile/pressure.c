@@ -134,7 +134,7 @@ bool plan_holds_at_peak(const Plan *plan, const Op *value) {
 }
 
 void plan_pressure(Plan *plan) {
-    int64_t *changes = JOB_ARRAY(plan->job, int64_t, plan->ops.count + 2);
+    int64_t *changes = SCRATCH_ARRAY(plan->job, int64_t, plan->ops.count + 2);
     find_lifetimes(plan);
     for (uint32_t index = 0; index < plan->tiles.count; index++) {
         const Op *tile = plan->tiles.items[index];

@@ -139,12 +139,15 @@ static Arrival arrival_of_token_op(const Schedule *schedule, const Op *op, uint3
     return arrival;
 }
 
-static void record_arrival(Schedule *schedule, const Op *op, const Op *value) {
+static void record_arrivals(Schedule *schedule, const Op *op) {
     const Strips *strips = schedule->strips;
-    Arrival arrival = {strip_of(strips, op)->pass};
-    if (op_is_cut(strips, op) && strip_of(strips, value)->axis == WHOLE)
-        arrival = token_of_cut(schedule, op);
-    schedule->arrivals[value->id] = arrival;
+    Arrival of_strip = {strip_of(strips, op)->pass};
+    Arrival of_whole = op_is_cut(strips, op) ? token_of_cut(schedule, op) : of_strip;
+    for (uint32_t index = 0; index <= op->result_count; index++) {
+        const Op *value = index < op->result_count ? op->results[index] : op;
+        schedule->arrivals[value->id] =
+            strip_of(strips, value)->axis == WHOLE ? of_whole : of_strip;
+    }
 }
 
 /* Returns the number of passes. */
@@ -154,6 +157,7 @@ static uint32_t place_ops(Schedule *schedule) {
     FOR_EACH_OP(op, schedule->region) {
         StripValue *own = strip_of(schedule->strips, op);
         bool is_cut = op_is_cut(schedule->strips, op);
+        job_poll(schedule->strips->plan->job);
         if (is_token_op(op)) {
             schedule->arrivals[op->id] = arrival_of_token_op(schedule, op, floor);
             own->pass = schedule->arrivals[op->id].pass;
@@ -162,9 +166,7 @@ static uint32_t place_ops(Schedule *schedule) {
         own->pass = larger(floor, earliest_pass(schedule, op));
         if (!is_cut && is_fence(schedule, op))
             floor = own->pass = larger(own->pass, end);
-        record_arrival(schedule, op, op);
-        for (uint32_t index = 0; index < op->result_count; index++)
-            record_arrival(schedule, op, op->results[index]);
+        record_arrivals(schedule, op);
         end = larger(end, own->pass + is_sink(schedule, op));
     }
     /* The terminator is a fence, but a token that nothing uses may be later still. */

@@ -87,7 +87,7 @@ static void number_region(Plan *plan, const Region *region, int loop_depth) {
     FOR_EACH_OP(op, region) {
         introduce(plan, &op, 1, loop_depth);
         introduce(plan, op->results, op->result_count, loop_depth);
-        LIST_PUSH(plan->job, plan->ops, op);
+        SCRATCH_PUSH(plan->job, plan->ops, op);
         classify(plan, op);
         plan->has_math |= plan_of(plan, op)->bits && is_math(op);
         for (uint32_t index = 0; index < op->operand_count; index++) {
@@ -107,7 +107,7 @@ static void number_region(Plan *plan, const Region *region, int loop_depth) {
 }
 
 void plan_usage(Plan *plan) {
-    plan->values = JOB_ARRAY(plan->job, ValuePlan, plan->function->value_count);
+    plan->values = SCRATCH_ARRAY(plan->job, ValuePlan, plan->function->value_count);
     number_region(plan, &plan->function->body, 0);
 }
 

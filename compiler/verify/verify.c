@@ -47,6 +47,7 @@ static bool may_stand_in_combiner(const Op *op) {
 static void verify_region(Verifier *verifier, const Region *region);
 
 static void verify_op(Verifier *verifier, const Op *op) {
+    job_poll(verifier->job);
     verifier->op = op;
     if (!(op_infos[op->code].levels & verifier->level))
         refuse(verifier, "this is not an op of the %s level", level_name(verifier->level));
@@ -127,7 +128,6 @@ void verify_module(Job *job, const Module *module) {
     for (const Function *function = module->functions; function; function = function->next) {
         Caller caller = {function};
         Verifier verifier = {job, function, function->signature.level, .calls = &caller.calls};
-        job_poll(job);
         if (verifier.level == LEVEL_EXPR)
             verify_expr_function(job, function);
         verify_region(&verifier, &function->body);

@@ -1,4 +1,4 @@
-"""How the time and memory of a compile grow with the number of ops, up to a million."""
+"""How the time and memory of a compile grow with its size, and how soon it can be cancelled."""
 
 import ctypes
 import re
@@ -12,9 +12,13 @@ from support import RpcError
 
 from bench.harness import Bench, Row, duration
 from bench.rows_compile import ARCH
+from bench.wide_kernels import WIDE_KERNELS, wide_source
 
 PEERS: list[str] = []
 MOST_GROWTH = 12
+# These compiles are short, so the first touch of fresh pages weighs more. A square would give 100.
+MOST_WIDE_GROWTH = 20
+MOST_CANCEL_SECONDS = 0.25
 
 # Each shape is a head, a step that repeats with {i} counting and {j} one ahead, and a tail.
 THREAD_HEAD = """thread kernel long(%x: buffer<f32>, %out: buffer<f32>) block=[128] {
@@ -77,24 +81,57 @@ def compare(bench: Bench, small: bytes, large: bytes) -> list[tuple[float, float
     return [(seconds, memory), middle]
 
 
+def growth_row(bench: Bench, work: str, sources: tuple[bytes, bytes], most: int) -> Row:
+    try:
+        rounds = [compare(bench, *sources) for _ in range(bench.rounds(3))]
+    except RpcError as error:
+        return Row(work, "", "", f"refused: {error.code}", met=False)
+    rounds.sort(key=lambda pair: pair[1][0] / pair[0][0])
+    small, large = rounds[len(rounds) // 2]
+    slower, larger = (after / before for before, after in zip(small, large))
+    return Row(
+        work,
+        f"{duration(large[0])}, {large[1] / 1e6:.0f} MB",
+        f"a tenth {duration(small[0])}, {small[1] / 1e6:.0f} MB",
+        f"{slower:.1f}x time, {larger:.1f}x memory",
+        f"at most {most}x",
+        max(slower, larger) <= most,
+    )
+
+
+def seconds_after_cancel(bench: Bench, source: bytes, delay: float) -> float:
+    """The processor time that a server still spends on a compile that is cancelled this late."""
+    with bench.server("--workers", 1) as server, server.connect(600) as client:
+        request = client.send("compile", source=source, arch=ARCH, emit="ptx", cache=False)
+        time.sleep(delay)
+        client.call("cancel", id=request)
+        start = cpu_seconds(server.pid)
+        while client.call("stats")["running"]:
+            time.sleep(0.005)
+        return cpu_seconds(server.pid) - start
+
+
+def cancel_row(bench: Bench, work: str, source: bytes) -> Row:
+    whole, _ = cost(bench, source)
+    moments = bench.rounds(9)
+    delays = [whole * (moment + 1) / (moments + 1) for moment in range(moments)]
+    worst = max(seconds_after_cancel(bench, source, delay) for delay in delays)
+    target = f"at most {duration(MOST_CANCEL_SECONDS)}"
+    peer = f"uncancelled {duration(whole)}"
+    return Row(work, duration(worst), peer, "", target, worst <= MOST_CANCEL_SECONDS)
+
+
 def rows(bench: Bench) -> Iterator[Row]:
     sizes = [10**4] if bench.quick else [10**5, 10**6]
     for shape, size in product(SHAPES, sizes):
-        work = f"{size:,} ops against a tenth as many: {shape}"
         sources = source_of(shape, size // 10), source_of(shape, size)
-        try:
-            rounds = [compare(bench, *sources) for _ in range(bench.rounds(3))]
-        except RpcError as error:
-            yield Row(work, "", "", f"refused: {error.code}", met=False)
-            continue
-        rounds.sort(key=lambda pair: pair[1][0] / pair[0][0])
-        small, large = rounds[len(rounds) // 2]
-        slower, larger = (after / before for before, after in zip(small, large))
-        yield Row(
-            work,
-            f"{duration(large[0])}, {large[1] / 1e6:.0f} MB",
-            f"a tenth {duration(small[0])}, {small[1] / 1e6:.0f} MB",
-            f"{slower:.1f}x time, {larger:.1f}x memory",
-            f"at most {MOST_GROWTH}x",
-            max(slower, larger) <= MOST_GROWTH,
-        )
+        work = f"{size:,} ops against a tenth as many: {shape}"
+        yield growth_row(bench, work, sources, MOST_GROWTH)
+    for name, (_, most) in WIDE_KERNELS.items():
+        count = most // 20 if bench.quick else most
+        sources = wide_source(name, count // 10), wide_source(name, count)
+        yield growth_row(bench, f"{count:,} {name} against a tenth", sources, MOST_WIDE_GROWTH)
+    for shape in SHAPES:
+        yield cancel_row(bench, f"work after `cancel`: {shape}", source_of(shape, sizes[-1]))
+    carried = wide_source("tiles carried in registers", sizes[-1] // 10)
+    yield cancel_row(bench, "work after `cancel`: carried tiles", carried)

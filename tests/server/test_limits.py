@@ -86,8 +86,8 @@ def capped(start_server):
         (nested_calls, 300, "200 deep"),
         (tile, "x".join("1" * 17), "16 axes"),
         (tile, "65536x65536", "16777216 elements"),
-        (parameters, 513, "4096"),
-        long_case(doubling_calls, 40, "8000000 ops"),
+        (parameters, 4096, "32764"),
+        long_case(doubling_calls, 40, "ops; split it"),
         long_case(barriers, 2_000_001, "2000000 ops"),
         long_case(packed_ops, 2_000_001, "2000000 ops"),
     ],
@@ -103,5 +103,5 @@ def test_a_limit_is_named_under_a_memory_cap(capped, make, size, text):
 def test_a_cap_that_comes_before_the_limit_fails_one_request(capped):
     server = capped(64 << 20)
     with fails_with("out_of_memory", "split the module"):
-        server.call("compile", source=doubling_calls(40))
+        server.call("compile", source=barriers(1_500_000))
     assert server.call("compile", source=barriers(2))["cached"] == "miss"
