@@ -48,7 +48,8 @@ static void start_server(void) {
                      "--memory-cache-size=1M",
                      "--toolchain=/nonexistent/ptxas",
                      NULL};
-    require(config_load(&server.config, 1, flags) == CONFIG_RUN, "wrong flags");
+    int flag_count = sizeof flags / sizeof *flags - 1;
+    require(config_load(&server.config, flag_count, flags) == CONFIG_RUN, "wrong flags");
     free(server.config.cache_dir);
     server.config.cache_dir = NULL;
     require(pthread_create(&thread, NULL, serve, NULL) == 0, "cannot start a thread");
