@@ -211,6 +211,9 @@ uint32_t shared_room(Lowering *lowering, uint32_t alignment);
 /* An `expires` of 0 lends the memory only until the next request. */
 SharedTile shared_take(Lowering *lowering, const SharedLayout *layout, uint32_t expires);
 
+/* Makes the block's shared memory reach this far past the tile. Others may use those bytes. */
+void shared_pad_after(Lowering *lowering, const SharedTile *tile, uint32_t size_bytes);
+
 /* barriers.c */
 
 void sync_barrier(Lowering *lowering);

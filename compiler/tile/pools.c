@@ -120,3 +120,7 @@ SharedTile shared_take(Lowering *lowering, const SharedLayout *layout, uint32_t 
     return (SharedTile){layout, pool_address(lowering, &lowering->shared, start), start,
                         size_bytes};
 }
+
+void shared_pad_after(Lowering *lowering, const SharedTile *tile, uint32_t size_bytes) {
+    note_use(lowering, &lowering->shared, tile->start + tile->size_bytes + size_bytes, 1);
+}

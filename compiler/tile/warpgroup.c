@@ -187,6 +187,10 @@ static Instructions list_instructions(Lowering *lowering, const Batch *batch) {
     int own_bits =
         __builtin_popcount(layout_register_mask(&mma->layout) & field_mask(mma->columns));
     own_bits = smaller(own_bits, batch->register_bits - 1);
+    /* Eight columns are reported to read a second group of rows, and to fault where it lies past
+     * the block's shared memory: triton-lang/triton issue 10629. */
+    if (own_bits == 1)
+        shared_pad_after(lowering, batch->feeds[1].tile, 8u << WIDEST_ROW_LOG2);
     uint32_t elements = 2u << own_bits;
     uint32_t words = elements * type_bits(op->type) / 32;
     const char *template = instruction_template(lowering->job, op, mma, own_bits + 2, words);
