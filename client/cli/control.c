@@ -54,9 +54,10 @@ static int run_stop(Invocation *call) {
     if (answer.reply.failed)
         return cli_error(EXIT_OTHER, "%.*s", (int)answer.reply.message.size,
                          answer.reply.message.data);
-    if (!session_await_close(session, clock_ms() + STOP_WAIT_MS))
+    Problem farewell;
+    if (!session_await_close(session, clock_ms() + STOP_WAIT_MS, &farewell))
         return cli_error(EXIT_OTHER, "the server has stopped listening, but is still at work");
-    return EXIT_DONE;
+    return *farewell.text ? cli_error(EXIT_OTHER, "%s", farewell.text) : EXIT_DONE;
 }
 
 const Command command_stats = {
@@ -78,6 +79,7 @@ const Command command_start = {
 const Command command_stop = {
     .name = "stop",
     .summary = "Stop the server, once it has finished its work and saved its cache",
+    .details = "Exits with 3 if some entries could not be saved.",
     .examples = "kiln stop",
     .run = run_stop,
 };

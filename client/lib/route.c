@@ -175,6 +175,22 @@ void route_mark_silent(const Route *route) {
         file_write(marker, span_of("\n"));
 }
 
+Binding route_binding(const char *method) {
+    static const struct {
+        const char *method;
+        Binding binding;
+    } bindings[] = {
+        {"rm", BINDING_SERVER},     {"gc", BINDING_SERVER},   {"verify", BINDING_SERVER},
+        {"import", BINDING_SERVER}, {"stop", BINDING_SERVER}, {"ls", BINDING_CONNECTION},
+        {"export", BINDING_CONNECTION},
+    };
+    for (size_t i = 0; i < sizeof bindings / sizeof *bindings; i++) {
+        if (strcmp(method, bindings[i].method) == 0)
+            return bindings[i].binding;
+    }
+    return BINDING_NONE;
+}
+
 bool route_connect(Route *route, const KilnConfig *config, bool may_start, Connection *connection,
                    Problem *problem) {
     if (route->kind == ROUTE_PRIVATE)

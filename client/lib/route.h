@@ -31,6 +31,15 @@ void settings_free(Settings *settings);
 /* Puts them in the environment, so that a child process reaches the same servers. */
 void settings_export(const Settings *settings);
 
+/* How closely a request is tied to the first route. */
+typedef enum {
+    BINDING_NONE,       /* any server's answer will do */
+    BINDING_SERVER,     /* it changes one server's state */
+    BINDING_CONNECTION, /* it is one of several pages, and an address may hide several servers */
+} Binding;
+
+Binding route_binding(const char *method);
+
 bool route_connect(Route *route, const KilnConfig *config, bool may_start, Connection *connection,
                    Problem *problem);
 

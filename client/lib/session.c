@@ -32,6 +32,7 @@ struct Session {
     size_t oldest; /* everything before it is answered */
     uint64_t first_id;
     Writer draft;
+    Binding binding; /* of the latest request */
 
     Connection connection;
     size_t route;
@@ -112,6 +113,8 @@ Span answer_code(const Answer *answer) {
 
 static bool has_next_route(const Session *session) {
     const Settings *settings = &session->settings;
+    if (session->binding != BINDING_NONE)
+        return false;
     bool may_fall_back = (session->flags & SESSION_FALL_BACK) && !settings->config.strict &&
                          (!session->was_refused || (session->flags & SESSION_INSIST));
     return session->route + 1 < settings->route_count - !may_fall_back;
@@ -166,6 +169,8 @@ static void warn_of_unusable_cache(Session *session) {
 /* A connection that was doing its job may only have been closed as idle, or by a restart. */
 static bool deserves_another_try(const Session *session, bool was_connected) {
     if (!was_connected || session->problem.kind != PROBLEM_LOST)
+        return false;
+    if (session->binding == BINDING_CONNECTION && session->has_answered)
         return false;
     if (session_route(session)->kind == ROUTE_SHARED && (session->flags & SESSION_START))
         return session->attempts < SHARED_ATTEMPTS;
@@ -237,7 +242,7 @@ static void connect_somewhere(Session *session) {
 
 /* With nothing in flight, a session that failed may start afresh. */
 static void reconsider_routes(Session *session) {
-    bool is_due = session->route && clock_ms() - session->failed_over_ms > RETURN_AFTER_MS;
+    bool is_due = session->route && (session->binding != BINDING_NONE || clock_ms() - session->failed_over_ms > RETURN_AFTER_MS);
     if (!session->is_exhausted && !is_due)
         return;
     connection_close(&session->connection);
@@ -305,6 +310,7 @@ static bool make_room(Session *session) {
 
 Writer *session_begin(Session *session, const char *method) {
     writer_free(&session->draft);
+    session->binding = route_binding(method);
     request_begin(&session->draft, session->first_id + session->count, method);
     return &session->draft;
 }
@@ -491,10 +497,21 @@ Answer session_call(Session *session) {
     return answer;
 }
 
-bool session_await_close(Session *session, uint64_t deadline_ms) {
+bool session_await_close(Session *session, uint64_t deadline_ms, Problem *farewell) {
     Connection *connection = &session->connection;
-    while (connection->is_open && connection_wait(connection, false, deadline_ms))
-        if (connection_read(connection, &session->problem) < 0)
+    *farewell = (Problem){0};
+    while (connection->is_open) {
+        Reply reply;
+        Received received = connection_reply(connection, &reply, &session->problem);
+        if (received == RECEIVED_REPLY) {
+            if (reply.failed && reply.id == 0)
+                problem_set(farewell, PROBLEM_LOST, "%.*s", (int)reply.message.size,
+                            reply.message.data);
+        } else if (!connection_wait(connection, false, deadline_ms)) {
+            return false;
+        } else if (connection_read(connection, &session->problem) < 0) {
             connection_close(connection);
-    return !connection->is_open;
+        }
+    }
+    return true;
 }

@@ -8,7 +8,8 @@
  *     session_close(session);
  *
  * A session keeps each request until it is answered. When a server is absent, silent or lost, it
- * sends what is left along the next route. Every request gets exactly one answer. */
+ * sends what is left along the next route, unless route_binding forbids it. Every request gets
+ * exactly one answer. */
 #ifndef KILN_CLIENT_SESSION_H
 #define KILN_CLIENT_SESSION_H
 
@@ -49,8 +50,9 @@ Answer session_call(Session *session);
  * called with the context of each. */
 void session_cancel(Session *session, void (*release)(void *context));
 
-/* Waits until the server closes the connection. False at the deadline. */
-bool session_await_close(Session *session, uint64_t deadline_ms);
+/* Waits until the server closes the connection. False at the deadline. If the server's last words
+ * were an error, `farewell` has its text. */
+bool session_await_close(Session *session, uint64_t deadline_ms, Problem *farewell);
 
 const Settings *session_settings(const Session *session);
 /* The route in use, or the last one tried. */

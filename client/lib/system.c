@@ -114,28 +114,6 @@ bool file_read(const char *path, size_t limit_bytes, Writer *contents) {
     return done;
 }
 
-bool file_write(const char *path, Span contents) {
-    /* Overwritten, then cut to size: emptying or replacing a file makes ext4 start writing it to
-     * disk at once, which costs more than a whole cache hit. */
-    int descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    if (descriptor < 0)
-        return false;
-    struct stat status;
-    bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
-    bool done = descriptor_write(descriptor, contents);
-    if (done && regular && (size_t)status.st_size > contents.size)
-        done = ftruncate(descriptor, (off_t)contents.size) == 0;
-    int reason = errno;
-    if (close(descriptor) != 0 && done) {
-        reason = errno;
-        done = false;
-    }
-    if (!done && regular && lstat(path, &status) == 0 && S_ISREG(status.st_mode))
-        unlink(path);
-    errno = reason;
-    return done;
-}
-
 bool folder_create(const char *path) {
     char parent[PATH_MAX];
     if (mkdir(path, 0777) == 0 || errno == EEXIST)

@@ -39,7 +39,7 @@ bool environment_flag(const char *name);
 bool descriptor_read(int descriptor, size_t limit_bytes, Writer *contents);
 bool descriptor_write(int descriptor, Span contents);
 bool file_read(const char *path, size_t limit_bytes, Writer *contents);
-/* Leaves no partial file behind a failure. */
+/* Replaces the file atomically, as output.h describes. */
 bool file_write(const char *path, Span contents);
 bool folder_create(const char *path); /* and its parents */
 

@@ -1,11 +1,10 @@
 /* `kiln export` and `kiln import`. The server makes and checks the parts of a bundle; the client
  * only moves them between it and a file. */
+#include "client/lib/output.h"
 #include "client/query/filter.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 typedef struct {
@@ -48,25 +47,12 @@ static int write_parts(Invocation *call, int file, const char *path, Totals *tot
     return EXIT_DONE;
 }
 
-/* A failed export leaves an earlier bundle of that name as it was. */
 static int write_bundle(Invocation *call, const char *path, Totals *totals) {
-    struct stat existing;
-    bool in_place = lstat(path, &existing) == 0 && !S_ISREG(existing.st_mode);
-    char temporary[PATH_MAX];
-    if (!path_format(temporary, in_place ? "%s" : "%s.%d.part", path, (int)getpid()))
+    Output output;
+    if (!output_open(&output, path))
         return cannot_write(path);
-    int file =
-        open(temporary, O_WRONLY | O_CREAT | O_CLOEXEC | (in_place ? O_TRUNC : O_EXCL), 0666);
-    if (file < 0)
-        return cannot_write(path);
-    int status = write_parts(call, file, path, totals);
-    if (close(file) != 0 && !status)
-        status = cannot_write(path);
-    if (!status && !in_place && rename(temporary, path) != 0)
-        status = cannot_write(path);
-    if (status && !in_place)
-        unlink(temporary);
-    return status;
+    int status = write_parts(call, output.descriptor, path, totals);
+    return output_close(&output, !status) || status ? status : cannot_write(path);
 }
 
 static int run_export(Invocation *call) {

@@ -29,6 +29,8 @@ from kiln.messages import (
 # A per-user server that is stopping has a successor moments later.
 _SHARED_ATTEMPTS = 4
 _RETURN_AFTER_SECONDS = 30
+# These change or page through one server's state, so they go to the first server or fail.
+_BOUND_METHODS = frozenset({"rm", "gc", "verify", "import", "stop", "ls", "export"})
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Session:
         self._connection: Connection | None = None
         self._pending: dict[int, bytes] = {}
         self._last_id = HELLO_ID
+        self._is_bound = False
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -72,7 +75,9 @@ class Session:
             raise CompileError("limit", "the request is larger than the limit of 64 MiB: split it")
         is_due = self._failures and time.monotonic() - self._failed_at > _RETURN_AFTER_SECONDS
         is_inherited = self._connection and self._connection.is_inherited
-        if not self._pending and (is_due or is_inherited or not self._routes):
+        self._is_bound = method in _BOUND_METHODS
+        must_return = self._is_bound and self._failures
+        if not self._pending and (is_due or is_inherited or must_return or not self._routes):
             self._start_afresh()
         self._last_id += 1
         self._pending[self._last_id] = frame
@@ -118,7 +123,7 @@ class Session:
     def _check_for_reason_to_leave(self, request_id: int, error: KilnError) -> None:
         """Raises when an error is about this server, and another may do better."""
         is_about_connection = request_id <= HELLO_ID
-        others = self._routes[1:]
+        others = [] if self._is_bound else self._routes[1:]
         if error.code in ("unauthenticated", "forbidden"):
             if is_about_connection or others not in ([], [PRIVATE]):
                 raise Refused(error.message)
@@ -141,7 +146,7 @@ class Session:
         self._failures.append(f"{route}: {error.strerror or error}")
         self._failed_at = time.monotonic()
         self._attempts = 0
-        del self._routes[0]
+        self._routes = [] if self._is_bound else self._routes[1:]
         if _is_refusal(error) and PRIVATE in self._routes:
             self._routes.remove(PRIVATE)
         if self._routes:
