@@ -13,27 +13,39 @@
 #include "cache/query.h"
 
 typedef struct {
-    uint8_t *data; /* to free */
+    uint8_t *data;
     size_t size;
+    CacheKey *keys; /* of its entries, in order; null after bundle_wrap */
     uint64_t entry_count;
-    uint64_t last_id; /* CacheFilter.after_id for the next part */
+    uint64_t cursor; /* for the next part */
     bool last;
 } BundlePart;
 
-const char *bundle_export(Cache *cache, const CacheFilter *filter, uint32_t index,
+/* The first part's cursor is 0. It fails sooner than leave out an entry that matches. */
+const char *bundle_export(Cache *cache, const CacheFilter *filter, uint32_t index, uint64_t cursor,
                           BundlePart *part);
 
+/* Makes a part of records that were taken from others, each after its size. */
+const char *bundle_wrap(CacheBytes records, uint32_t index, bool last, BundlePart *part);
+void bundle_part_free(BundlePart *part);
+
 typedef struct {
-    size_t part_bytes; /* where this is more than was given, nothing was read: give that much */
-    uint64_t entry_count;
+    size_t part_bytes;    /* where this is more than was given, nothing was read: give that much */
+    uint64_t entry_count; /* those that were visited */
+    uint64_t damaged_count; /* at least this many more were there */
     bool last;
 } BundleProgress;
 
-/* Returns null to go on. It must retain an entry to keep it. */
-typedef const char *BundleVisitor(void *context, CacheEntry *entry);
+/* It must retain an entry to keep it. */
+typedef void BundleVisitor(void *context, CacheEntry *entry);
 
-/* Reads the part that `data` starts with. A part that fails its checksum visits nothing. */
+/* Reads the part that `data` starts with. Each record has a checksum of its own, so the sound ones
+ * of a damaged part are visited. */
 const char *bundle_read(const void *data, size_t size, uint32_t index, BundleVisitor *visit,
                         void *context, BundleProgress *progress);
+
+/* Reads records, each after its size, as a part's body holds them. */
+const char *bundle_read_records(CacheBytes records, BundleVisitor *visit, void *context,
+                                BundleProgress *progress);
 
 #endif

@@ -26,6 +26,12 @@ int64_t cache_now_us(void) {
     return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
+void cache_sleep_ms(int64_t duration_ms) {
+    struct timespec left = {duration_ms / 1000, duration_ms % 1000 * 1000000};
+    while (nanosleep(&left, &left) != 0)
+        continue;
+}
+
 void cache_warn(Cache *cache, Warning warning, const char *format, ...) {
     unsigned bit = 1u << warning;
     if ((atomic_fetch_or(&cache->warned, bit) & bit) || !cache->config.warn)
@@ -41,6 +47,7 @@ void cache_warn(Cache *cache, Warning warning, const char *format, ...) {
 static void destroy(Cache *cache) {
     memory_destroy(&cache->memory);
     pthread_mutex_destroy(&cache->lock);
+    pthread_mutex_destroy(&cache->removals_lock);
     pthread_cond_destroy(&cache->work);
     pthread_cond_destroy(&cache->errand_done);
     pthread_rwlock_destroy(&cache->file_lock);
@@ -54,7 +61,9 @@ Cache *cache_open(const CacheConfig *config) {
         return NULL;
     cache->config = *config;
     cache->config.directory = config->directory ? strdup(config->directory) : NULL;
+    cache->last_removal = REMOVALS_UNREAD;
     pthread_mutex_init(&cache->lock, NULL);
+    pthread_mutex_init(&cache->removals_lock, NULL);
     pthread_cond_init(&cache->work, NULL);
     pthread_cond_init(&cache->errand_done, NULL);
     /* Readers only ever try this lock, so a steady stream of them must not starve the writer. */
@@ -69,11 +78,17 @@ Cache *cache_open(const CacheConfig *config) {
     return cache;
 }
 
-void cache_close(Cache *cache) {
+uint64_t cache_close(Cache *cache) {
     if (!cache)
-        return;
+        return 0;
     writer_stop(cache);
+    uint64_t unsaved_count = 0;
+    const Entry *entry;
+    TAILQ_FOREACH(entry, &cache->memory.by_recency, by_recency) {
+        unsaved_count += cache->config.directory && !entry->stored;
+    }
     destroy(cache);
+    return unsaved_count;
 }
 
 /* Never the same twice, so that the order of use is exact. */
@@ -81,6 +96,13 @@ static int64_t next_use_us(Cache *cache) {
     int64_t now_us = cache_now_us();
     cache->clock_us = now_us > cache->clock_us ? now_us : cache->clock_us + 1;
     return cache->clock_us;
+}
+
+int64_t cache_clock_us(Cache *cache) {
+    pthread_mutex_lock(&cache->lock);
+    int64_t now_us = next_use_us(cache);
+    pthread_mutex_unlock(&cache->lock);
+    return now_us;
 }
 
 static void enqueue(Cache *cache, Entry *entry) {
@@ -117,7 +139,7 @@ static CacheEntry *note_hit(Cache *cache, Entry *entry, CacheCounter tier) {
     return cache_entry_retain(&entry->public);
 }
 
-CacheEntry *cache_find_in_memory(Cache *cache, const CacheKey *name) {
+static CacheEntry *find_resident(Cache *cache, const CacheKey *name) {
     pthread_mutex_lock(&cache->lock);
     Entry *entry = memory_find(&cache->memory, name);
     CacheEntry *found = entry ? note_hit(cache, entry, COUNTER_MEMORY_HITS) : NULL;
@@ -125,12 +147,30 @@ CacheEntry *cache_find_in_memory(Cache *cache, const CacheKey *name) {
     return found;
 }
 
-CacheEntry *cache_read(Cache *cache, const CacheKey *name) {
+CacheEntry *cache_find_in_memory(Cache *cache, const CacheKey *name) {
+    return removals_are_fresh(cache) ? find_resident(cache, name) : NULL;
+}
+
+static CacheStanding standing_of(const Cache *cache, const StoreFound *found) {
+    if (!found->entry || !cache->config.screen)
+        return CACHE_SHOWN;
+    CacheRow row = cache_row_of(found->entry, found->created_us);
+    return cache->config.screen(cache->config.screen_context, &row);
+}
+
+CacheEntry *cache_read(Cache *cache, const CacheKey *name, const char **failure) {
     Store *reader = disk_borrow_reader(cache);
-    if (!reader)
+    if (!reader) {
+        *failure = query_reason_for(cache, SQLITE_READONLY);
         return NULL;
+    }
     StoreFound found;
-    disk_return_reader(cache, reader, store_find(reader, name, &found));
+    int result = store_find(reader, name, &found);
+    disk_return_reader(cache, reader, result);
+    *failure = query_reason_for(
+        cache, result == SQLITE_OK && found.id && !found.entry ? SQLITE_NOMEM : result);
+    if (found.damaged)
+        *failure = "an entry is damaged; `kiln verify` removes it";
     /* The rebuild that follows the miss replaces the row. */
     if (found.damaged && atomic_exchange(&cache->damaged_id, found.id) != found.id) {
         cache_count(cache, COUNTER_DAMAGED, 1);
@@ -139,7 +179,14 @@ CacheEntry *cache_read(Cache *cache, const CacheKey *name) {
                    "`kiln verify` checks the rest",
                    cache->config.directory);
     }
-    return found.entry;
+    CacheStanding standing = standing_of(cache, &found);
+    if (standing == CACHE_SHOWN)
+        return found.entry;
+    if (standing == CACHE_DOUBTFUL)
+        *failure =
+            "this server has yet to hear what its fleet has removed; try again when Valkey answers";
+    cache_entry_release(found.entry);
+    return NULL;
 }
 
 /* Puts an entry read from disk in the memory tier, unless another thread got there first. */
@@ -160,14 +207,15 @@ static CacheEntry *promote(Cache *cache, Entry *entry, const CacheKey *name) {
 }
 
 CacheEntry *cache_find(Cache *cache, const CacheKey *name) {
-    CacheEntry *found = cache_find_in_memory(cache, name);
+    removals_refresh(cache);
+    CacheEntry *found = find_resident(cache, name);
     if (found)
         return found;
     pthread_mutex_lock(&cache->lock);
     uint64_t removals = cache->removals;
     pthread_mutex_unlock(&cache->lock);
 
-    CacheEntry *read = cache_read(cache, name);
+    CacheEntry *read = cache_read(cache, name, &(const char *){0});
     if (!read)
         return NULL;
     pthread_mutex_lock(&cache->lock);
@@ -178,7 +226,7 @@ CacheEntry *cache_find(Cache *cache, const CacheKey *name) {
     return found;
 }
 
-static void queue_value(Cache *cache, Entry *entry) {
+void cache_queue_value(Cache *cache, Entry *entry) {
     if (entry->unwritten || !cache->writable)
         return;
     if (cache->unwritten_bytes > UNWRITTEN_ALLOWANCE_BYTES &&
@@ -194,10 +242,14 @@ static void queue_value(Cache *cache, Entry *entry) {
 
 void cache_put(Cache *cache, CacheEntry *entry) {
     Entry *held = entry_of(entry);
+    /* Otherwise an earlier removal that is still unread would take this entry too. */
+    removals_refresh(cache);
     pthread_mutex_lock(&cache->lock);
     held->used_us = next_use_us(cache);
+    held->created_us = held->used_us;
+    held->removed = false;
     memory_insert(&cache->memory, held);
-    queue_value(cache, held);
+    cache_queue_value(cache, held);
     memory_trim(&cache->memory);
     pthread_mutex_unlock(&cache->lock);
 }

@@ -51,11 +51,12 @@ typedef struct {
     CACHE_KEY_FIELDS(X)
 #undef X
     /* Not part of the key: */
-    const char *kernels; /* names, separated by spaces; cut to CACHE_TEXT_LIMIT_BYTES */
+    const char *kernels; /* names, separated by spaces; cut to CACHE_NAMES_LIMIT_BYTES */
     uint64_t cost_us;    /* what making the value took, and so what each hit saves */
 } CacheFacts;
 
 #define CACHE_TEXT_LIMIT_BYTES 8192u
+#define CACHE_NAMES_LIMIT_BYTES (64u << 20)
 #define CACHE_VALUE_LIMIT_BYTES (512u << 20)
 
 /* SHA-256 of the bytes. */
@@ -91,6 +92,13 @@ void cache_entry_release(CacheEntry *entry); /* null is ignored */
 /* The cache */
 
 typedef struct Cache Cache;
+struct CacheRow;
+
+typedef enum {
+    CACHE_SHOWN,
+    CACHE_REMOVED,  /* although its row could not be deleted */
+    CACHE_DOUBTFUL, /* it may have been removed */
+} CacheStanding;
 
 typedef struct {
     const char *directory; /* created if missing; null keeps entries in memory alone */
@@ -99,6 +107,9 @@ typedef struct {
     /* Called once for each kind of trouble, from any thread. May be null. */
     void (*warn)(void *context, const char *message);
     void *warn_context;
+    /* Judges each entry that is read from disk, on any thread. May be null. */
+    CacheStanding (*screen)(void *context, const struct CacheRow *row);
+    void *screen_context;
 } CacheConfig;
 
 /* Makes a private folder and its parents. Returns whether it can be written, or sets errno. */
@@ -111,11 +122,13 @@ const char *cache_distrust(const char *directory);
 /* Null only when out of memory or threads. */
 Cache *cache_open(const CacheConfig *config);
 
-/* Writes what is pending, unless the database stays locked. Entries still held remain valid. */
-void cache_close(Cache *cache);
+/* Writes what is pending, and returns how many entries it could not save to its folder. Entries
+ * still held remain valid. */
+uint64_t cache_close(Cache *cache);
 
 /* Each takes a key or an alias, and returns a reference to release, or null. A find counts towards
- * the entry's hits and recency, the time saved and its tier's counter, but not COUNTER_HITS. */
+ * the entry's hits and recency, the time saved and its tier's counter, but not COUNTER_HITS.
+ * The first finds nothing while another server's removals may be unread. */
 CacheEntry *cache_find_in_memory(Cache *cache, const CacheKey *name); /* no I/O, no allocation */
 CacheEntry *cache_find(Cache *cache, const CacheKey *name);           /* then reads the disk */
 
@@ -123,6 +136,9 @@ CacheEntry *cache_find(Cache *cache, const CacheKey *name);           /* then re
  * reference of its own. */
 void cache_put(Cache *cache, CacheEntry *entry);
 void cache_add_alias(Cache *cache, const CacheKey *alias, CacheEntry *entry);
+
+/* Microseconds since 1970, later than the making of any entry that was put so far. */
+int64_t cache_clock_us(Cache *cache);
 
 /* Counters that survive a restart: X(NAME, "name", "meaning"). The cache counts the last six. */
 #define CACHE_COUNTERS(X)                                                                 \

@@ -10,6 +10,8 @@
 
 #define REOPEN_INTERVAL_US 10000000
 #define LOCK_PATIENCE_US 2000000
+#define BARRED_PATIENCE_MS 1000
+#define BARRED_PAUSE_MS 5
 #define LOG_BUDGET_LIMIT_BYTES (16u << 20)
 #define LOG_INDEX_BYTES (32u << 10)
 
@@ -17,11 +19,7 @@
 static const char *const suffixes[] = {"", "-wal", "-shm", "-journal"};
 #define SUFFIX_COUNT (sizeof suffixes / sizeof *suffixes)
 
-typedef struct {
-    char text[PATH_MAX + 32];
-} Path;
-
-static Path path_with(const Cache *cache, const char *infix, const char *suffix) {
+Path disk_path(const Cache *cache, const char *infix, const char *suffix) {
     Path path;
     snprintf(path.text, sizeof path.text, "%s%s%s", cache->path, infix, suffix);
     return path;
@@ -33,7 +31,7 @@ uint64_t disk_log_budget_bytes(const Cache *cache) {
 }
 
 uint64_t disk_database_budget_bytes(const Cache *cache) {
-    uint64_t reserved = disk_log_budget_bytes(cache) + LOG_INDEX_BYTES;
+    uint64_t reserved = disk_log_budget_bytes(cache) + LOG_INDEX_BYTES + reserve_bytes(cache);
     uint64_t limit = cache->config.disk_limit_bytes;
     return limit > reserved ? limit - reserved : 0;
 }
@@ -50,6 +48,15 @@ static bool is_network_filesystem(const char *directory) {
         0x00c36400, /* Ceph */
         0x5346414f, /* AFS */
         0x01021997, /* 9P */
+        0x65735546, /* FUSE, and so sshfs, GlusterFS, virtiofs and mounted buckets */
+        0x01161970, /* GFS2 */
+        0x7461636f, /* OCFS2 */
+        0x6b414653, /* kAFS */
+        0x73757245, /* Coda */
+        0x20030528, /* OrangeFS */
+        0xaad7aaea, /* PanFS */
+        0x18031977, /* Weka */
+        0x786f4256, /* VirtualBox's shared folders */
     };
     struct statfs facts;
     if (statfs(directory, &facts) != 0)
@@ -81,7 +88,7 @@ static bool may_write(const Cache *cache) {
     if (!cache_make_directory(cache->config.directory))
         return false;
     for (size_t i = 0; i < SUFFIX_COUNT; i++) {
-        if (access(path_with(cache, "", suffixes[i]).text, R_OK | W_OK) != 0 && errno != ENOENT)
+        if (access(disk_path(cache, "", suffixes[i]).text, R_OK | W_OK) != 0 && errno != ENOENT)
             return false;
     }
     return true;
@@ -97,6 +104,11 @@ static bool means_locked(int result) {
     return result == SQLITE_BUSY || result == SQLITE_LOCKED || result == SQLITE_PROTOCOL;
 }
 
+/* A limit on file size or a quota shows as an I/O error. */
+bool disk_means_full(int result) {
+    return result == SQLITE_FULL || result == SQLITE_IOERR;
+}
+
 static void set_state(Cache *cache, DiskState state) {
     pthread_mutex_lock(&cache->lock);
     cache->state = state;
@@ -104,17 +116,24 @@ static void set_state(Cache *cache, DiskState state) {
     pthread_mutex_unlock(&cache->lock);
 }
 
+static uint64_t size_of_files(const Cache *cache, const char *infix) {
+    uint64_t size_bytes = 0;
+    for (size_t i = 0; i < SUFFIX_COUNT; i++) {
+        struct stat file;
+        if (stat(disk_path(cache, infix, suffixes[i]).text, &file) == 0)
+            size_bytes += (uint64_t)file.st_size;
+    }
+    return size_bytes;
+}
+
 void disk_measure(Cache *cache, Store *store, size_t written_count) {
     uint64_t entries = 0;
     uint64_t bytes = 0;
     bool known = store && store_read_counter(store, "entries", &entries) == SQLITE_OK &&
                  store_read_counter(store, "bytes", &bytes) == SQLITE_OK;
-    uint64_t disk_bytes = 0;
-    for (size_t i = 0; i < SUFFIX_COUNT; i++) {
-        struct stat file;
-        if (stat(path_with(cache, "", suffixes[i]).text, &file) == 0)
-            disk_bytes += (uint64_t)file.st_size;
-    }
+    if (cache->damaged_bytes > 0)
+        cache->damaged_bytes = size_of_files(cache, ".damaged");
+    uint64_t disk_bytes = size_of_files(cache, "") + cache->damaged_bytes;
     pthread_mutex_lock(&cache->lock);
     if (known) {
         cache->stored_entries = entries;
@@ -142,6 +161,7 @@ static int load_counters(Cache *cache, Store *store) {
             cache->inherited[i] += values[i] - expected;
     }
     pthread_mutex_unlock(&cache->lock);
+    cache->damaged_bytes = size_of_files(cache, ".damaged");
     disk_measure(cache, store, 0);
     return SQLITE_OK;
 }
@@ -197,6 +217,8 @@ static int open_for_writing(Cache *cache) {
         return result;
     }
     stat(cache->path, &cache->opened_file);
+    sharing_claim_files(cache);
+    reserve_restore(cache);
     cache->store = store;
     cache->readable = true;
     cache->reader_access = STORE_READ;
@@ -216,7 +238,7 @@ static bool try_reading(Cache *cache, StoreAccess access) {
 
 /* A log that is there may hold entries, and can be read where its index is there too. */
 static bool open_for_reading(Cache *cache) {
-    bool has_log = access(path_with(cache, "", "-wal").text, R_OK) == 0;
+    bool has_log = access(disk_path(cache, "", "-wal").text, R_OK) == 0;
     return (has_log && try_reading(cache, STORE_READ)) || try_reading(cache, STORE_READ_IMMUTABLE);
 }
 
@@ -227,13 +249,18 @@ static void warn_unwritable(Cache *cache, const char *reason) {
                cache->config.directory, reason);
 }
 
-/* Keeps the file for whoever wants to know what happened. Only the latest is kept. */
+void disk_discard_damaged(Cache *cache) {
+    for (size_t i = 0; i < SUFFIX_COUNT; i++)
+        unlink(disk_path(cache, ".damaged", suffixes[i]).text);
+    disk_measure(cache, NULL, 0);
+}
+
+/* Keeps the latest for whoever wants to know what happened, until its room is needed. */
 static void set_aside(Cache *cache) {
-    for (size_t i = 0; i < SUFFIX_COUNT; i++) {
-        Path kept = path_with(cache, ".damaged", suffixes[i]);
-        unlink(kept.text);
-        rename(path_with(cache, "", suffixes[i]).text, kept.text);
-    }
+    disk_discard_damaged(cache);
+    for (size_t i = 0; i < SUFFIX_COUNT; i++)
+        rename(disk_path(cache, "", suffixes[i]).text,
+               disk_path(cache, ".damaged", suffixes[i]).text);
     cache_count(cache, COUNTER_DAMAGED, 1);
     cache_warn(
         cache, WARNING_DAMAGED_FILE,
@@ -281,10 +308,21 @@ static bool is_trusted(Cache *cache) {
     return !doubt;
 }
 
+/* Other servers let go of deleted files as soon as they notice. */
+static bool await_other_servers(const Cache *cache) {
+    for (int waited_ms = 0; sharing_is_barred(cache); waited_ms += BARRED_PAUSE_MS) {
+        if (waited_ms >= BARRED_PATIENCE_MS)
+            return false;
+        cache_sleep_ms(BARRED_PAUSE_MS);
+    }
+    return true;
+}
+
 static DiskState open_best(Cache *cache) {
     snprintf(cache->path, sizeof cache->path, "%s/cache.db", cache->config.directory);
     cache->retry_at_us = cache_now_us() + REOPEN_INTERVAL_US;
     int refusal = may_write(cache) ? 0 : errno;
+    sharing_enter(cache);
     if (!is_trusted(cache))
         return DISK_UNTRUSTED;
     if (refusal) {
@@ -293,6 +331,10 @@ static DiskState open_best(Cache *cache) {
     }
     trust_make_private(cache->config.directory);
     notice_network(cache);
+    if (!await_other_servers(cache)) {
+        cache->retry_at_us = 0;
+        return DISK_LOCKED;
+    }
     int result = open_or_replace(cache);
     if (result == SQLITE_OK)
         return DISK_OK;
@@ -302,7 +344,7 @@ static DiskState open_best(Cache *cache) {
         return DISK_LOCKED;
     }
     warn_unwritable(cache, sqlite3_errstr(result));
-    if (result == SQLITE_FULL || result == SQLITE_IOERR)
+    if (disk_means_full(result))
         return DISK_FULL;
     return readable ? DISK_READ_ONLY : DISK_ABSENT;
 }
@@ -313,9 +355,21 @@ static void close_connections(Cache *cache) {
         store_close(cache->idle_readers[--cache->idle_reader_count]);
     /* Last, because only a connection that can write folds the log into the database. */
     store_close(cache->store);
+    sharing_release_files(cache);
     cache->store = NULL;
     cache->readable = false;
     cache->log_pages = 0;
+}
+
+static bool is_replaced(const Cache *cache) {
+    struct stat file;
+    if (stat(cache->path, &file) != 0)
+        return errno == ENOENT;
+    return file.st_ino != cache->opened_file.st_ino || file.st_dev != cache->opened_file.st_dev;
+}
+
+bool disk_moved(const Cache *cache) {
+    return is_replaced(cache) || (cache->store && sharing_files_changed(cache));
 }
 
 static void reopen(Cache *cache, bool damaged) {
@@ -324,10 +378,14 @@ static void reopen(Cache *cache, bool damaged) {
     damaged = damaged && cache->store && !disk_moved(cache);
     if (damaged)
         sqlite3_db_config(store_database(cache->store), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    else if (cache->store)
+        space_release_log(cache); /* A log that was deleted can be read only until it is closed. */
     close_connections(cache);
     if (damaged)
         set_aside(cache);
     atomic_store(&cache->suspect, false);
+    if (is_replaced(cache))
+        removals_restart(cache);
     set_state(cache, open_best(cache));
     pthread_rwlock_unlock(&cache->file_lock);
 }
@@ -335,24 +393,6 @@ static void reopen(Cache *cache, bool damaged) {
 void disk_open(Cache *cache) {
     if (cache->config.directory)
         reopen(cache, false);
-}
-
-int disk_run_in_place(Cache *cache, ErrandStep *run, void *argument) {
-    pthread_rwlock_wrlock(&cache->file_lock);
-    close_connections(cache);
-    int result = store_open(cache->path, STORE_WRITE, &cache->store);
-    if (result == SQLITE_OK)
-        result = store_execute(cache->store,
-                               "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = MEMORY;"
-                               "PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY");
-    if (result == SQLITE_OK)
-        result = store_check_version(cache->store);
-    if (result == SQLITE_OK)
-        result = run(cache, argument);
-    close_connections(cache);
-    set_state(cache, open_best(cache));
-    pthread_rwlock_unlock(&cache->file_lock);
-    return result;
 }
 
 static bool is_locked_against_readers(const Cache *cache) {
@@ -368,7 +408,7 @@ void disk_retry(Cache *cache) {
     if (!cache->config.directory || cache_now_us() < cache->retry_at_us)
         return;
     bool promising = cache->state == DISK_LOCKED
-                         ? !is_locked_against_readers(cache)
+                         ? !sharing_is_barred(cache) && !is_locked_against_readers(cache)
                          : !cache->readable || disk_moved(cache) || may_write(cache);
     if (promising)
         reopen(cache, false);
@@ -377,14 +417,8 @@ void disk_retry(Cache *cache) {
 void disk_close(Cache *cache) {
     pthread_rwlock_wrlock(&cache->file_lock);
     close_connections(cache);
+    sharing_leave(cache);
     pthread_rwlock_unlock(&cache->file_lock);
-}
-
-bool disk_moved(const Cache *cache) {
-    struct stat file;
-    if (stat(cache->path, &file) != 0)
-        return errno == ENOENT;
-    return file.st_ino != cache->opened_file.st_ino || file.st_dev != cache->opened_file.st_dev;
 }
 
 static void note_locked(Cache *cache) {
@@ -407,6 +441,8 @@ void disk_note_result(Cache *cache, int result) {
     }
     cache->locked_since_us = 0;
     if (result == SQLITE_OK) {
+        if (cache->state == DISK_FULL)
+            reserve_restore(cache);
         set_state(cache, DISK_OK);
     } else if (means_damage(result)) {
         reopen(cache, true);

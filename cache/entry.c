@@ -5,13 +5,13 @@
 #include <string.h>
 
 static size_t kept_length(const char *text) {
-    return text ? strnlen(text, CACHE_TEXT_LIMIT_BYTES) : 0;
+    return text ? strnlen(text, CACHE_NAMES_LIMIT_BYTES) : 0;
 }
 
 /* Cutting a key field would let two requests share an entry. */
 static bool key_fields_fit(const CacheFacts *facts) {
-#define X(member)                                                        \
-    if (facts->member && facts->member[kept_length(facts->member)] != 0) \
+#define X(member)                                            \
+    if (kept_length(facts->member) > CACHE_TEXT_LIMIT_BYTES) \
         return false;
     CACHE_KEY_FIELDS(X)
 #undef X

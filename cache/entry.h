@@ -39,7 +39,9 @@ struct Entry {
     bool unwritten; /* the value itself awaits the writer, so it may not leave memory */
     bool writing;   /* and it is in the transaction that is open */
     bool stored;    /* believed to be on disk */
+    bool removed;   /* while it was unwritten, so the writer skips it */
     uint64_t unwritten_hits;
+    int64_t created_us; /* when it was put; 0 if it was read from disk */
     int64_t used_us;
 };
 

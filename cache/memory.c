@@ -132,6 +132,18 @@ Name *memory_add_alias(Memory *memory, Entry *entry, const CacheKey *hash) {
     return alias;
 }
 
+bool memory_entry_matches(const Entry *entry, const CacheFilter *filter) {
+    CacheRow row = cache_row_of(&entry->public, entry->created_us);
+    if (!entry->stored) {
+        row.used_us = entry->used_us;
+        row.hits = entry->unwritten_hits;
+        return cache_filter_matches(filter, &row);
+    }
+    CacheFilter timeless = *filter;
+    timeless.min_age_s = timeless.max_age_s = timeless.min_idle_s = timeless.made_before_us = 0;
+    return cache_filter_matches(&timeless, &row);
+}
+
 void memory_trim(Memory *memory) {
     /* Unwritten entries must stay. Each call steps over a few, so that it stays quick and still
      * reaches the entries behind them faster than new ones arrive. */

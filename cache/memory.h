@@ -4,6 +4,7 @@
 #define KILN_CACHE_MEMORY_H
 
 #include "cache/entry.h"
+#include "cache/filter.h"
 
 typedef struct {
     Name **buckets;
@@ -27,6 +28,9 @@ void memory_remove(Memory *memory, Entry *entry);
 
 /* The entry must be resident. Null when the name is already its own, or out of memory. */
 Name *memory_add_alias(Memory *memory, Entry *entry, const CacheKey *hash);
+
+/* An entry that is on disk has its age and hits there, so it passes any test of those. */
+bool memory_entry_matches(const Entry *entry, const CacheFilter *filter);
 
 /* Removes the least recently used entries until the rest fit. */
 void memory_trim(Memory *memory);

@@ -3,24 +3,7 @@
 #ifndef KILN_CACHE_QUERY_H
 #define KILN_CACHE_QUERY_H
 
-#include "cache/cache.h"
-
-/* An entry must match every member that is not null or zero. */
-typedef struct {
-    const char *key_prefix;       /* hex */
-    const char *toolchain_prefix; /* hex */
-    const char *kernel;           /* a pattern with * and ?, for any one of its kernels */
-    const char *target;
-    const char *space;
-    const CacheKey *input;
-    uint64_t min_size_bytes;
-    uint64_t max_size_bytes;
-    uint64_t min_age_s;
-    uint64_t max_age_s;
-    uint64_t min_idle_s; /* since its last use */
-    uint64_t min_hits;
-    uint64_t after_id; /* for paging in CACHE_BY_ID order */
-} CacheFilter;
+#include "cache/filter.h"
 
 /* X(NAME, "name", "column", whether the largest comes first) */
 #define CACHE_ORDERS(X)                   \
@@ -47,19 +30,8 @@ typedef struct {
     uint64_t offset;
 } CacheQuery;
 
-/* Valid during the visit. */
-typedef struct {
-    uint64_t id;
-    CacheKey key;
-    CacheFacts facts;
-    uint64_t size_bytes;
-    uint64_t stored_bytes;
-    int64_t created_us; /* since 1970 */
-    int64_t used_us;
-    uint64_t hits;
-} CacheRow;
-
-/* Returns whether to go on. It may not call the cache, but for cache_peek. */
+/* Returns whether to go on. The row lasts for the visit, which may not call the cache, but for
+ * cache_peek. */
 typedef bool CacheVisitor(void *context, const CacheRow *row);
 
 const char *cache_list(Cache *cache, const CacheQuery *query, CacheVisitor *visit, void *context);
@@ -70,7 +42,20 @@ CacheEntry *cache_peek(Cache *cache, const CacheKey *name);
 /* Waits until everything put so far is on disk. */
 const char *cache_flush(Cache *cache);
 
+/* How many of the keys are on disk. */
+const char *cache_count_saved(Cache *cache, const CacheKey *keys, size_t count, uint64_t *saved);
+
+/* Once either succeeds, no server on this folder serves the entries. After a failure, they have
+ * still left this server's memory. */
 const char *cache_remove(Cache *cache, const CacheFilter *filter, uint64_t *removed);
+const char *cache_apply_removal(Cache *cache, const CacheRemoval *removal, uint64_t *removed);
+
+/* Leaves the disk as it is. */
+void cache_drop_from_memory(Cache *cache, const CacheFilter *filter);
+
+/* Visits, encoded, the removals of a fleet that have been applied to this folder. */
+typedef void CacheRemovalVisitor(void *context, CacheBytes record);
+void cache_recall_removals(Cache *cache, CacheRemovalVisitor *visit, void *context);
 
 /* Evicts until the database fits `limit_bytes`, and gives free space back to the file system. */
 const char *cache_collect(Cache *cache, uint64_t limit_bytes, uint64_t *removed);

@@ -43,15 +43,6 @@ uint8_t *record_encode(const CacheEntry *entry, size_t *size) {
     return record;
 }
 
-static bool take_text(const uint8_t **cursor, const uint8_t *end, const char **text) {
-    const uint8_t *terminator = memchr(*cursor, '\0', (size_t)(end - *cursor));
-    if (!terminator || terminator - *cursor > CACHE_TEXT_LIMIT_BYTES)
-        return false;
-    *text = (const char *)*cursor;
-    *cursor = terminator + 1;
-    return true;
-}
-
 /* Leaves the cursor at the compressed value. */
 static bool take_facts(const uint8_t **cursor, const uint8_t *end, CacheFacts *facts,
                        size_t *value_size) {
@@ -61,12 +52,13 @@ static bool take_facts(const uint8_t **cursor, const uint8_t *end, CacheFacts *f
     *cursor += CACHE_KEY_BYTES;
     facts->cost_us = take_number(cursor, 8);
     *value_size = take_number(cursor, 4);
-#define X(member)                                \
-    if (!take_text(cursor, end, &facts->member)) \
+#define X(member)                                                        \
+    if (!take_text(cursor, end, CACHE_TEXT_LIMIT_BYTES, &facts->member)) \
         return false;
-    CACHE_TEXTS(X)
+    CACHE_KEY_FIELDS(X)
 #undef X
-    return *value_size <= CACHE_VALUE_LIMIT_BYTES &&
+    return take_text(cursor, end, CACHE_NAMES_LIMIT_BYTES, &facts->kernels) &&
+           *value_size <= CACHE_VALUE_LIMIT_BYTES &&
            ZSTD_getFrameContentSize(*cursor, (size_t)(end - *cursor)) == *value_size;
 }
 

@@ -7,8 +7,6 @@
 #include <stdio.h>
 #include <sys/param.h>
 
-#define VICTIM_LIMIT 256
-
 int space_delete(Cache *cache, const StoreRow *row) {
     pthread_mutex_lock(&cache->lock);
     Entry *entry = memory_find(&cache->memory, &row->key);
@@ -27,11 +25,11 @@ static int64_t last_use_us(Cache *cache, const StoreRow *row) {
     return used_us;
 }
 
-/* Removes the least recently used entries, up to about `excess_bytes` or VICTIM_LIMIT of them. */
+/* Removes the least recently used entries, up to about `excess_bytes` or one step's rows. */
 static int evict_some(Cache *cache, uint64_t excess_bytes, uint64_t *removed) {
-    StoreRow rows[VICTIM_LIMIT];
+    StoreRow rows[STEP_ROW_LIMIT];
     size_t count;
-    int result = store_least_recent(cache->store, rows, VICTIM_LIMIT, &count);
+    int result = store_least_recent(cache->store, rows, cache->step_rows, &count);
     uint64_t freed_bytes = 0;
     for (size_t i = 0; result == SQLITE_OK && i < count && freed_bytes < excess_bytes; i++) {
         int64_t used_us = last_use_us(cache, &rows[i]);
@@ -82,8 +80,8 @@ static int shrink_step(Cache *cache, uint64_t budget_bytes, uint64_t file_limit_
     if (result != SQLITE_OK || !*idle || usage.file_bytes <= file_limit_bytes)
         return result;
     char sql[64];
-    snprintf(sql, sizeof sql, "PRAGMA incremental_vacuum(%d)",
-             (int)(step_bytes / STORE_PAGE_BYTES));
+    uint64_t pages = reserve_is_in_use(cache) ? cache->step_rows : step_bytes / STORE_PAGE_BYTES;
+    snprintf(sql, sizeof sql, "PRAGMA incremental_vacuum(%d)", (int)pages);
     uint64_t before_bytes = usage.file_bytes;
     result = store_execute(cache->store, sql);
     if (result == SQLITE_OK)
@@ -106,7 +104,7 @@ static int checkpoint(Cache *cache, int mode) {
 /* A long read holds up a checkpoint. That stops writing only once the log has no more room. */
 static int make_room_in_log(Cache *cache) {
     uint64_t budget_bytes = disk_log_budget_bytes(cache);
-    if (log_bytes(cache) <= budget_bytes / 2)
+    if (log_bytes(cache) <= budget_bytes / 2 && !reserve_is_in_use(cache))
         return SQLITE_OK;
     bool overgrown = log_bytes(cache) > budget_bytes;
     int result =
@@ -147,6 +145,9 @@ static int shrink(Cache *cache, uint64_t budget_bytes, uint64_t file_limit_bytes
 }
 
 int space_compact(Cache *cache, uint64_t budget_bytes, uint64_t *removed) {
+    /* A damaged database is the first thing to go. */
+    if (cache->damaged_bytes > 0 && cache->disk_bytes > budget_bytes)
+        disk_discard_damaged(cache);
     int result = shrink(cache, budget_bytes, 0, removed);
     if (result == SQLITE_OK)
         space_release_log(cache);
@@ -158,6 +159,9 @@ void space_release_log(Cache *cache) {
 }
 
 int space_enforce_cap(Cache *cache) {
+    if (cache->damaged_bytes > 0 &&
+        cache->disk_bytes + reserve_bytes(cache) > cache->config.disk_limit_bytes)
+        disk_discard_damaged(cache);
     /* Free pages are reused, so the file is cut only when it is well past its share. */
     uint64_t budget_bytes = disk_database_budget_bytes(cache);
     uint64_t removed = 0;

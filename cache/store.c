@@ -14,6 +14,13 @@
 #define DIGITS(number) QUOTE(number)
 #define APPLICATION_ID 0x4b696c6e /* "Kiln" */
 
+/* Readers need nothing that a later version added, but for the table of removals. */
+#define OLDEST_READABLE_VERSION 1
+#define FIRST_VERSION_WITH_REMOVALS 2
+
+/* Those of a fleet are all kept. The others only have to reach the servers on this folder. */
+#define LOCAL_REMOVALS_KEPT 256
+
 /* Long enough to ride out a commit, too short to notice when someone sits on the lock. */
 #define BUSY_TIMEOUT_MS 50
 
@@ -41,13 +48,20 @@ const char *const store_migrations[] = {
     "  DELETE FROM records WHERE id = old.id;"
     "  DELETE FROM aliases WHERE id = old.id;"
     "END;",
+
+    "CREATE TABLE removals (number INTEGER PRIMARY KEY, id BLOB UNIQUE, record BLOB NOT NULL);",
 };
 const int store_version = sizeof store_migrations / sizeof *store_migrations;
 
 #define STATEMENTS(X)                                                                              \
-    X(FIND, "SELECT id, record, seal FROM aliases JOIN records USING (id) WHERE alias = ?1 "       \
-            "UNION ALL SELECT id, record, NULL FROM entries JOIN records USING (id) "              \
+    X(FIND, "SELECT id, record, seal, entries.created_us FROM aliases JOIN records USING (id) "    \
+            "JOIN entries USING (id) WHERE alias = ?1 UNION ALL "                                  \
+            "SELECT id, record, NULL, created_us FROM entries JOIN records USING (id) "            \
             "WHERE key = ?1")                                                                      \
+    X(HAS_KEY, "SELECT 1 FROM entries WHERE key = ?")                                              \
+    X(HAS_REMOVAL, "SELECT 1 FROM removals WHERE id = ?")                                          \
+    X(PUT_REMOVAL, "INSERT OR IGNORE INTO removals VALUES (NULL, ?, ?)")                           \
+    X(REMOVALS, "SELECT number, record FROM removals WHERE number > ? ORDER BY number")            \
     X(DELETE_KEY, "DELETE FROM entries WHERE key = ?")                                             \
     X(DELETE_ID, "DELETE FROM entries WHERE id = ?")                                               \
     X(PUT_ENTRY, "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)") \
@@ -175,7 +189,7 @@ static int read_version(Store *store, int newest, int64_t *version) {
 int store_check_version(Store *store) {
     int64_t found;
     int result = read_version(store, store_version, &found);
-    return result == SQLITE_OK && found != store_version ? SQLITE_CANTOPEN : result;
+    return result == SQLITE_OK && found < OLDEST_READABLE_VERSION ? SQLITE_CANTOPEN : result;
 }
 
 static int run_migrations(Store *store, const char *const *migrations, int version) {
@@ -272,6 +286,7 @@ int store_find(Store *store, const CacheKey *name, StoreFound *found) {
         return result;
     if (sqlite3_step(row) == SQLITE_ROW) {
         found->id = sqlite3_column_int64(row, 0);
+        found->created_us = sqlite3_column_int64(row, 3);
         const void *record = sqlite3_column_blob(row, 1);
         found->entry = record_decode(record, sqlite3_column_bytes(row, 1), &found->damaged);
         if (found->entry && !answers_to(row, found->entry, name)) {
@@ -396,4 +411,72 @@ int store_read_counter(Store *store, const char *name, uint64_t *value) {
     bool found = sqlite3_step(statement) == SQLITE_ROW;
     *value = found ? (uint64_t)sqlite3_column_int64(statement, 0) : 0;
     return sqlite3_reset(statement);
+}
+
+static int has_row(Store *store, Statement which, const CacheKey *key, bool *found) {
+    sqlite3_stmt *statement;
+    int result = prepare_keyed(store, which, key, &statement);
+    if (result != SQLITE_OK)
+        return result;
+    *found = sqlite3_step(statement) == SQLITE_ROW;
+    return sqlite3_reset(statement);
+}
+
+int store_has_key(Store *store, const CacheKey *key, bool *found) {
+    return has_row(store, STATEMENT_HAS_KEY, key, found);
+}
+
+int store_has_removal(Store *store, const CacheKey *id, bool *found) {
+    return has_row(store, STATEMENT_HAS_REMOVAL, id, found);
+}
+
+int store_add_removal(Store *store, const CacheKey *id, CacheBytes record) {
+    sqlite3_stmt *statement;
+    int result = prepare_keyed(store, STATEMENT_PUT_REMOVAL, id, &statement);
+    if (result != SQLITE_OK)
+        return result;
+    sqlite3_bind_blob64(statement, 2, record.data, record.size, SQLITE_STATIC);
+    result = run(statement);
+    if (result != SQLITE_OK)
+        return result;
+    return store_execute(store,
+                         "DELETE FROM removals WHERE id IS NULL AND number < "
+                         "(SELECT max(number) FROM removals) - " DIGITS(LOCAL_REMOVALS_KEPT));
+}
+
+/* Leaves the statement null for a file from before there were removals. */
+static int prepare_removals(Store *store, sqlite3_stmt **statement) {
+    *statement = NULL;
+    int64_t version = store_version;
+    int result = SQLITE_OK;
+    if (!store->statements[STATEMENT_REMOVALS])
+        result = store_number(store, "PRAGMA user_version", &version);
+    if (result != SQLITE_OK || version < FIRST_VERSION_WITH_REMOVALS)
+        return result;
+    return prepare(store, STATEMENT_REMOVALS, statement);
+}
+
+int store_last_removal(Store *store, int64_t *number) {
+    sqlite3_stmt *statement;
+    int64_t last = 0;
+    int result = prepare_removals(store, &statement);
+    if (result == SQLITE_OK && statement)
+        result = store_number(store, "SELECT max(number) FROM removals", &last);
+    if (result == SQLITE_OK)
+        *number = last;
+    return result;
+}
+
+int store_each_removal(Store *store, int64_t after, StoreRemovalVisitor *visit, void *context) {
+    sqlite3_stmt *row;
+    int result = prepare_removals(store, &row);
+    if (result != SQLITE_OK || !row)
+        return result;
+    sqlite3_bind_int64(row, 1, after);
+    while (sqlite3_step(row) == SQLITE_ROW) {
+        const void *record = sqlite3_column_blob(row, 1);
+        CacheBytes bytes = {record, (size_t)sqlite3_column_bytes(row, 1)};
+        visit(context, sqlite3_column_int64(row, 0), bytes);
+    }
+    return sqlite3_reset(row);
 }

@@ -36,7 +36,7 @@ extern const int store_version;
 /* Brings the schema to `version` in one transaction. */
 int store_migrate(Store *store, const char *const *migrations, int version);
 
-/* For a connection that cannot migrate: whether the file has this release's schema. */
+/* For a connection that cannot migrate: whether this release can read the file. */
 int store_check_version(Store *store);
 
 int store_execute(Store *store, const char *sql);
@@ -45,11 +45,13 @@ int store_number(Store *store, const char *sql, int64_t *number);
 typedef struct {
     CacheEntry *entry; /* null on a miss */
     int64_t id;
+    int64_t created_us;
     bool damaged; /* there is a row, but it fails its checks */
 } StoreFound;
 
 /* Looks up a key or an alias. */
 int store_find(Store *store, const CacheKey *name, StoreFound *found);
+int store_has_key(Store *store, const CacheKey *key, bool *found);
 
 int store_put(Store *store, const CacheEntry *entry, CacheBytes record, int64_t now_us);
 int store_touch(Store *store, const CacheKey *key, uint64_t hits, int64_t used_us, bool *present);
@@ -76,5 +78,12 @@ CacheKey store_column_key(sqlite3_stmt *statement, int column);
 /* Besides CACHE_COUNTERS there are "entries" and "bytes", which triggers maintain. */
 int store_add_counter(Store *store, const char *name, uint64_t amount);
 int store_read_counter(Store *store, const char *name, uint64_t *value);
+
+/* Removals, numbered from 1. `id` is null for one that is not a fleet's. */
+int store_add_removal(Store *store, const CacheKey *id, CacheBytes record);
+int store_has_removal(Store *store, const CacheKey *id, bool *found);
+int store_last_removal(Store *store, int64_t *number);
+typedef void StoreRemovalVisitor(void *context, int64_t number, CacheBytes record);
+int store_each_removal(Store *store, int64_t after, StoreRemovalVisitor *visit, void *context);
 
 #endif

@@ -8,9 +8,10 @@
 #include <sys/param.h>
 #include <time.h>
 
-#define GATHER_MS 2     /* lets a burst of entries share a transaction */
-#define TICK_MS 1000    /* how long hits and counters wait */
-#define BACK_OFF_MS 100 /* between attempts on a locked or full disk */
+#define GATHER_MS 2              /* lets a burst of entries share a transaction */
+#define TICK_MS 1000             /* how long hits and counters wait */
+#define BACK_OFF_MS 100          /* between attempts on a locked or full disk */
+#define CLOSING_PATIENCE_MS 2000 /* for a lock, when the entries would otherwise be lost */
 #define BATCH_LIMIT 1024
 #define SHARE_SAMPLES 64
 
@@ -24,6 +25,8 @@ typedef struct {
     Entry *entry;
     bool has_value;
     bool resident;
+    bool removed;
+    bool is_kept; /* set once its value is in the transaction */
     uint64_t hits;
     int64_t used_us;
     CacheKey aliases[ENTRY_ALIAS_LIMIT];
@@ -32,6 +35,7 @@ typedef struct {
 
 typedef struct {
     Entry *values[BATCH_LIMIT]; /* each holds a reference, and stays in memory until the commit */
+    bool is_kept[BATCH_LIMIT];
     size_t value_count;
     size_t change_count;
     size_t skipped_count;   /* of those, the ones that were evicted unwritten */
@@ -49,6 +53,8 @@ static bool take_change(Cache *cache, Change *change) {
         change->entry = entry;
         change->has_value = entry->unwritten && !entry->writing;
         change->resident = entry->resident;
+        change->removed = entry->removed;
+        change->is_kept = false;
         change->hits = entry->unwritten_hits;
         change->used_us = entry->used_us;
         change->alias_count = 0;
@@ -64,7 +70,7 @@ static bool take_change(Cache *cache, Change *change) {
     return entry != NULL;
 }
 
-static int write_value(Cache *cache, Batch *batch, const Change *change) {
+static int write_value(Cache *cache, Batch *batch, Change *change) {
     size_t size = 0;
     uint8_t *record = record_encode(&change->entry->public, &size);
     int result = SQLITE_OK;
@@ -72,11 +78,13 @@ static int write_value(Cache *cache, Batch *batch, const Change *change) {
     if (record && size <= disk_database_budget_bytes(cache) / 2) {
         CacheBytes bytes = {record, size};
         result = store_put(cache->store, &change->entry->public, bytes, change->used_us);
+        change->is_kept = true;
         batch->record_bytes += size;
         double share = (double)size / (double)change->entry->footprint_bytes;
         cache->stored_share += (share - cache->stored_share) / SHARE_SAMPLES;
     } else if (change->has_value) {
         cache_count(cache, COUNTER_DROPPED_WRITES, 1);
+        result = store_delete_key(cache->store, &change->entry->public.key); /* any older value */
     }
     free(record);
     return result;
@@ -100,8 +108,10 @@ static bool evict_before_writing(Cache *cache, const Batch *batch, const Change 
     return doomed;
 }
 
-static int write_change(Cache *cache, Batch *batch, const Change *change) {
+static int write_change(Cache *cache, Batch *batch, Change *change) {
     const CacheKey *key = &change->entry->public.key;
+    if (change->removed)
+        return SQLITE_OK;
     if (evict_before_writing(cache, batch, change)) {
         batch->skipped_count++;
         return store_delete_key(cache->store, key); /* an older value must not take its place */
@@ -135,10 +145,12 @@ static int write_changes(Cache *cache, Batch *batch, int result) {
         if (result == SQLITE_OK)
             result = write_change(cache, batch, &change);
         batch->change_count++;
-        if (change.has_value)
+        if (change.has_value) {
+            batch->is_kept[batch->value_count] = change.is_kept;
             batch->values[batch->value_count++] = change.entry;
-        else
+        } else {
             cache_entry_release(&change.entry->public);
+        }
     }
     return result;
 }
@@ -150,7 +162,7 @@ static void settle_batch(Cache *cache, Batch *batch, bool stored) {
         Entry *entry = batch->values[i];
         entry->unwritten = false;
         entry->writing = false;
-        entry->stored = stored;
+        entry->stored = stored && batch->is_kept[i];
         cache->unwritten_bytes -= entry->footprint_bytes;
         cache_entry_release(&entry->public);
     }
@@ -203,7 +215,7 @@ static int write_batch(Cache *cache, size_t *change_count) {
     int pages_before = cache->log_pages;
     Batch batch = {0};
     uint64_t counts[COUNTER_COUNT];
-    result = write_changes(cache, &batch, SQLITE_OK);
+    result = write_changes(cache, &batch, removals_catch_up(cache, cache->store));
     if (result == SQLITE_OK)
         result = write_counters(cache, counts);
     result = space_finish(cache, result);
@@ -280,22 +292,39 @@ static void sleep_for(Cache *cache, long duration_ms, bool wake_for_entries) {
     }
 }
 
+static void read_removals(Cache *cache) {
+    if (cache->store)
+        removals_catch_up(cache, cache->store);
+    else
+        removals_read(cache);
+}
+
+/* Under the lock, which it gives up meanwhile. */
+static void poll_folder(Cache *cache) {
+    pthread_mutex_unlock(&cache->lock);
+    if (cache->store && disk_moved(cache))
+        disk_open(cache);
+    read_removals(cache);
+    pthread_mutex_lock(&cache->lock);
+}
+
+static bool has_changes(const Cache *cache) {
+    return cache->queue_length > 0 ||
+           memcmp(cache->counted, cache->written_counts, sizeof cache->counted) != 0;
+}
+
 /* Under the lock. */
 static void wait_for_work(Cache *cache) {
-    bool changed = false;
-    while (!changed && !is_called(cache)) {
-        sleep_for(cache, cache->state == DISK_LOCKED ? BACK_OFF_MS : TICK_MS, true);
-        changed = cache->urgent || cache->queue_length > 0 || cache->state == DISK_LOCKED ||
-                  memcmp(cache->counted, cache->written_counts, sizeof cache->counted) != 0;
+    for (int64_t waited_ms = POLL_MS;; waited_ms += POLL_MS) {
+        sleep_for(cache, POLL_MS, true);
+        if (is_called(cache) || cache->urgent || cache->state == DISK_LOCKED ||
+            (waited_ms % TICK_MS == 0 && has_changes(cache)))
+            break;
+        if (cache->config.directory)
+            poll_folder(cache);
     }
     sleep_for(cache, cache->state == DISK_OK ? GATHER_MS : BACK_OFF_MS, false);
     cache->urgent = false;
-}
-
-static int run_and_free_pages(Cache *cache, void *argument) {
-    const Errand *errand = argument;
-    int result = errand->run(cache, errand->argument);
-    return result == SQLITE_OK ? space_compact(cache, UINT64_MAX, &(uint64_t){0}) : result;
 }
 
 static void run_errand(Cache *cache, Errand *errand, int result) {
@@ -306,7 +335,7 @@ static void run_errand(Cache *cache, Errand *errand, int result) {
     }
     /* Removing entries is how a full disk is mended. */
     if (errand->run && cache->state == DISK_FULL)
-        result = disk_run_in_place(cache, run_and_free_pages, errand);
+        result = reserve_run(cache, errand->run, errand->argument);
     pthread_mutex_lock(&cache->lock);
     STAILQ_REMOVE_HEAD(&cache->errands, link);
     errand->result = result;
@@ -315,10 +344,34 @@ static void run_errand(Cache *cache, Errand *errand, int result) {
     pthread_mutex_unlock(&cache->lock);
 }
 
+/* Entries that missed their write, as on a full disk, get one more chance. */
+static size_t queue_unsaved(Cache *cache) {
+    pthread_mutex_lock(&cache->lock);
+    Entry *entry;
+    TAILQ_FOREACH(entry, &cache->memory.by_recency, by_recency) {
+        if (!entry->stored && !entry->unwritten)
+            cache_queue_value(cache, entry);
+    }
+    size_t length = cache->queue_length;
+    pthread_mutex_unlock(&cache->lock);
+    return length;
+}
+
+static void write_last_entries(Cache *cache) {
+    /* Even with nothing queued, there are the evictions that the last batch counted. */
+    size_t length = queue_unsaved(cache);
+    int64_t deadline_us = cache_now_us() + INT64_C(1000) * CLOSING_PATIENCE_MS;
+    while (write_queue(cache, length) == SQLITE_BUSY && cache->unwritten_count > 0 &&
+           cache_now_us() < deadline_us)
+        cache_sleep_ms(BACK_OFF_MS);
+    drop_queue(cache);
+}
+
 static void *writer_main(void *argument) {
     Cache *cache = argument;
     pthread_setname_np(pthread_self(), "writer");
     disk_open(cache);
+    read_removals(cache);
     pthread_mutex_lock(&cache->lock);
     cache->started = true;
     /* The cap may have been lowered since the last run. */
@@ -336,15 +389,15 @@ static void *writer_main(void *argument) {
         pthread_mutex_lock(&cache->lock);
     }
     pthread_mutex_unlock(&cache->lock);
-    /* Once more, for the evictions that the last batch counted. */
-    write_queue(cache, 0);
-    drop_queue(cache);
+    write_last_entries(cache);
     disk_close(cache);
     return NULL;
 }
 
 bool writer_start(Cache *cache) {
     cache->batch_limit = 8;
+    cache->step_rows = STEP_ROW_LIMIT;
+    cache->folder = -1;
     /* With SIGXFSZ blocked, a limit on file size is an error like a full disk. */
     sigset_t all;
     sigset_t before;

@@ -60,9 +60,17 @@ bool compilation_canonical(Compilation *compilation, CompileBytes *canonical) {
     if (setjmp(compilation->job.escape))
         return false;
     Text text = {0};
-    format_write_canonical(&compilation->job, compilation->module, &text);
+    compilation->canonical_file =
+        format_write_canonical(&compilation->job, compilation->module, &text);
     *canonical = (CompileBytes){text.data, text.size};
     return true;
+}
+
+CompileOrigin compilation_origin(const Compilation *compilation) {
+    const Function *function = compilation->module->functions;
+    while (function && !function->signature.is_kernel)
+        function = function->next;
+    return (CompileOrigin){function ? function->signature.name : NULL, compilation->canonical_file};
 }
 
 bool compilation_convert(Compilation *compilation, IrForm form, CompileBytes *converted) {

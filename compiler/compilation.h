@@ -7,6 +7,7 @@
 struct Compilation {
     Job job;
     Module *module; /* null until read and verified */
+    const char *canonical_file;
     CompileOutput output;
 };
 

@@ -141,6 +141,15 @@ bool compilation_read(Compilation *compilation, const char *name, const void *by
  * They cover the input alone, not the options. */
 bool compilation_canonical(Compilation *compilation, CompileBytes *canonical);
 
+/* What tells a person which input this is. Either may be null. */
+typedef struct {
+    const char *kernel; /* the first */
+    const char *file;   /* the first that the canonical form names */
+} CompileOrigin;
+
+/* Straight after compilation_canonical, and valid until the next call. */
+CompileOrigin compilation_origin(const Compilation *compilation);
+
 /* After reading: the input in another form. */
 bool compilation_convert(Compilation *compilation, IrForm form, CompileBytes *converted);
 

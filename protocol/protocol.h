@@ -69,6 +69,7 @@ static inline bool span_is(Span span, const char *text) {
     X(ASSEMBLER_CRASHED, "assembler_crashed", 3) \
     X(OUT_OF_MEMORY, "out_of_memory", 3)         \
     X(STORAGE, "storage", 3)                     \
+    X(FLEET, "fleet", 3)                         \
     X(INTERNAL, "internal", 3)
 
 typedef enum {
@@ -152,6 +153,12 @@ Span field_bytes(const msgpack_object *map, const char *key);
 uint64_t field_uint(const msgpack_object *map, const char *key, uint64_t otherwise);
 double field_double(const msgpack_object *map, const char *key, double otherwise);
 bool field_bool(const msgpack_object *map, const char *key, bool otherwise);
+
+/* The key of a map's member as a terminated text, cut if it is long. */
+typedef struct {
+    char text[64];
+} MemberName;
+MemberName member_name(const msgpack_object_kv *member);
 
 /* ---- Writing. ---- */
 

@@ -205,3 +205,11 @@ bool field_bool(const msgpack_object *map, const char *key, bool otherwise) {
     const msgpack_object *value = field(map, key);
     return value && value->type == MSGPACK_OBJECT_BOOLEAN ? value->via.boolean : otherwise;
 }
+
+MemberName member_name(const msgpack_object_kv *member) {
+    Span key = value_bytes(&member->key);
+    MemberName name = {0};
+    if (key.data)
+        memcpy(name.text, key.data, key.size < sizeof name.text ? key.size : sizeof name.text - 1);
+    return name;
+}

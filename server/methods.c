@@ -2,7 +2,6 @@
 #include "server/methods.h"
 
 #include "compiler/compiler.h"
-#include "server/fleet/fleet.h"
 #include "server/jobs/compile.h"
 #include "server/jobs/jobs.h"
 #include "server/jobs/standin.h"
@@ -55,23 +54,7 @@ static bool answer_cancel(const Caller *caller, const msgpack_object *params, Wr
 static bool answer_stats(const Caller *caller, const msgpack_object *params, Writer *result) {
     (void)params;
     Server *server = caller->connection->server;
-    CacheStats stats = cache_stats(server->cache);
-    JobCounts jobs = jobs_counts(server);
-#define X(name, text, meaning) put_uint(result, text, stats.counters[COUNTER_##name]);
-    CACHE_COUNTERS(X)
-#undef X
-    put_uint(result, "entries", stats.entries);
-    put_uint(result, "bytes", stats.bytes);
-    put_uint(result, "disk_bytes", stats.disk_bytes);
-    put_uint(result, "disk_limit_bytes", stats.disk_limit_bytes);
-    put_uint(result, "memory_bytes", stats.memory_bytes);
-    put_text(result, "cache_state", stats.state);
-    put_text(result, "cache_dir", stats.directory);
-    put_bool(result, "network_filesystem", stats.network_filesystem);
-    put_text(result, "fleet", fleet_state(server->fleet));
-    put_uint(result, "queued", jobs.queued);
-    put_uint(result, "running", jobs.running);
-    put_uint(result, "workers", server->config.workers);
+    stats_put(server, result);
     put_uint(result, "connections", connections_count(server));
     put_uint(result, "uptime_ms", uv_now(&server->loop) - server->started_ms);
     return true;

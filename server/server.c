@@ -191,6 +191,8 @@ static bool open_storage(Server *server) {
         .disk_limit_bytes = config->cache_size,
         .memory_limit_bytes = config->memory_cache_size,
         .warn = log_warning,
+        .screen = server->fleet ? fleet_screen : NULL,
+        .screen_context = server->fleet,
     });
     bool is_trusted = config->cache_dir && !cache_distrust(config->cache_dir);
     server->assemblers = assemblers_open(&(AssemblerConfig){
@@ -236,6 +238,20 @@ static int serve(Server *server) {
     return EXIT_SUCCESS;
 }
 
+static void close_cache(Server *server) {
+    uint64_t unsaved_count = cache_close(server->cache);
+    server->cache = NULL;
+    if (unsaved_count == 0)
+        return;
+    char message[256];
+    snprintf(message, sizeof message,
+             "the server stopped with %llu %s that could not be saved: the cache's folder was "
+             "locked, full or unusable, or --cache-size is too small",
+             (unsigned long long)unsaved_count, unsaved_count == 1 ? "entry" : "entries");
+    log_write(LOG_ERROR, message, NULL);
+    connections_bid_farewell(server, ERROR_STORAGE, message);
+}
+
 /* Connections close after the cache, so that whoever asked for the stop can wait for the flush. */
 static void shut_down(Server *server) {
     server->draining = true;
@@ -245,8 +261,7 @@ static void shut_down(Server *server) {
     jobs_stop(server);
     if (server->assemblers)
         assemblers_close(server->assemblers);
-    if (server->cache)
-        cache_close(server->cache);
+    close_cache(server);
     for (size_t i = 0; i < sizeof server->signals / sizeof *server->signals; i++)
         uv_close((uv_handle_t *)&server->signals[i], NULL);
     uv_close((uv_handle_t *)&server->tick, NULL);

@@ -110,6 +110,7 @@ void *cli_require(void *memory);
 void print_escaped(FILE *stream, Span text, EscapeMode mode);
 void print_json(const msgpack_object *value); /* one line on stdout */
 void print_packed_json(const Writer *packed);
+void print_packed_json_to(FILE *stream, const Writer *packed);
 
 /* "1.5 MiB" and "2.3 s", for passing straight to printf: size_text(bytes).text. */
 typedef struct {

@@ -1,36 +1,7 @@
-/* `kiln stats`, `kiln start` and `kiln stop`. */
+/* `kiln start` and `kiln stop`. */
 #include "client/cli/cli.h"
 
-#include <inttypes.h>
-
 #define STOP_WAIT_MS (120 * 1000)
-
-static int run_stats(Invocation *call) {
-    static const char *const counters[] = {"hits",     "joined", "misses",
-                                           "compiles", "errors", "entries"};
-    msgpack_object stats;
-    cli_begin(call, "stats");
-    int status = cli_call(call, &stats);
-    if (status)
-        return status;
-    if (cli_option(call, "json")) {
-        print_json(&stats);
-        return EXIT_DONE;
-    }
-    printf("%-11s ", "server");
-    print_escaped(stdout, span_of(session_route(call->session)->label), ESCAPE_LINE);
-    putchar('\n');
-    for (size_t i = 0; i < sizeof counters / sizeof *counters; i++)
-        printf("%-11s %" PRIu64 "\n", counters[i], field_uint(&stats, counters[i], 0));
-    printf("%-11s %s\n", "size", size_text(field_uint(&stats, "bytes", 0)).text);
-    double spared = (double)(field_uint(&stats, "hits", 0) + field_uint(&stats, "joined", 0));
-    double requests = spared + (double)field_uint(&stats, "misses", 0);
-    if (requests > 0)
-        printf("%-11s %.1f%%\n", "hit rate", 100 * spared / requests);
-    printf("%-11s %s\n", "time saved",
-           duration_text(field_double(&stats, "saved_us", 0) / 1000).text);
-    return EXIT_DONE;
-}
 
 static int run_start(Invocation *call) {
     msgpack_object hello;
@@ -59,14 +30,6 @@ static int run_stop(Invocation *call) {
         return cli_error(EXIT_OTHER, "the server has stopped listening, but is still at work");
     return *farewell.text ? cli_error(EXIT_OTHER, "%s", farewell.text) : EXIT_DONE;
 }
-
-const Command command_stats = {
-    .name = "stats",
-    .summary = "Show the server's hits, misses and cache size",
-    .examples = "kiln stats\nkiln stats --json --server tls:farm.example.com:7450",
-    .options = {json_options},
-    .run = run_stats,
-};
 
 const Command command_start = {
     .name = "start",

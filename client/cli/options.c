@@ -8,7 +8,8 @@
 #define FIRST_CODE 256
 
 const Option global_options[] = {
-    {"server", "ADDR", "unix:PATH, tcp:HOST:PORT or tls:HOST:PORT; compiles fail over along several"},
+    {"server", "ADDR",
+     "unix:PATH, tcp:HOST:PORT or tls:HOST:PORT; compiles fail over along several"},
     {"token-file", "FILE", "present the token in this file (or set KILN_TOKEN)"},
     {"ca-file", "FILE", "trust this certificate authority for tls: addresses"},
     {"client-cert", "FILE", "present this certificate to tls: servers"},

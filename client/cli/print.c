@@ -54,18 +54,26 @@ int cli_usage(const Invocation *call, const char *format, ...) {
     return EXIT_USAGE;
 }
 
-void print_json(const msgpack_object *value) {
+static void print_json_to(FILE *stream, const msgpack_object *value) {
     Writer line = {0};
     text_json(&line, value);
     writer_append(&line, "\n", 1);
-    flush_text(stdout, &line);
+    flush_text(stream, &line);
+}
+
+void print_json(const msgpack_object *value) {
+    print_json_to(stdout, value);
 }
 
 void print_packed_json(const Writer *packed) {
+    print_packed_json_to(stdout, packed);
+}
+
+void print_packed_json_to(FILE *stream, const Writer *packed) {
     msgpack_zone *zone = cli_require(msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE));
     msgpack_object value;
     bool unpacked = !packed->failed && value_unpack(packed->data, packed->size, zone, &value);
-    print_json(cli_require(unpacked ? &value : NULL));
+    print_json_to(stream, cli_require(unpacked ? &value : NULL));
     msgpack_zone_free(zone);
 }
 

@@ -176,12 +176,15 @@ void route_mark_silent(const Route *route) {
 }
 
 Binding route_binding(const char *method) {
+    /* The next address may lead to another fleet. */
+    if (strncmp(method, "fleet_", strlen("fleet_")) == 0)
+        return BINDING_SERVER;
     static const struct {
         const char *method;
         Binding binding;
     } bindings[] = {
-        {"rm", BINDING_SERVER},     {"gc", BINDING_SERVER},   {"verify", BINDING_SERVER},
-        {"import", BINDING_SERVER}, {"stop", BINDING_SERVER}, {"ls", BINDING_CONNECTION},
+        {"rm", BINDING_SERVER},         {"gc", BINDING_SERVER},   {"verify", BINDING_SERVER},
+        {"import", BINDING_SERVER},     {"stop", BINDING_SERVER}, {"ls", BINDING_CONNECTION},
         {"export", BINDING_CONNECTION},
     };
     for (size_t i = 0; i < sizeof bindings / sizeof *bindings; i++) {

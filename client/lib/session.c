@@ -242,7 +242,8 @@ static void connect_somewhere(Session *session) {
 
 /* With nothing in flight, a session that failed may start afresh. */
 static void reconsider_routes(Session *session) {
-    bool is_due = session->route && (session->binding != BINDING_NONE || clock_ms() - session->failed_over_ms > RETURN_AFTER_MS);
+    bool is_due = session->route && (session->binding != BINDING_NONE ||
+                                     clock_ms() - session->failed_over_ms > RETURN_AFTER_MS);
     if (!session->is_exhausted && !is_due)
         return;
     connection_close(&session->connection);

@@ -1,5 +1,6 @@
 /* `kiln ls`, `kiln show` and `kiln get`. */
-#include "client/query/filter.h"
+#include "client/query/audience.h"
+#include "client/query/merge.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -49,46 +50,92 @@ static void print_json_row(const msgpack_object *entry, bool first) {
     writer_free(&text);
 }
 
-static int fetch_page(Invocation *call, uint64_t offset, uint64_t limit, msgpack_object *page) {
-    Writer *params = cli_begin(call, "ls");
+typedef struct {
+    Audience audience;
+    Merge merge; /* a fleet's entries wait here until all are known */
+    bool is_json;
+    uint64_t limit;
+    uint64_t printed_count;
+} Listing;
+
+static void print_entries(Listing *listing, msgpack_object_array entries) {
+    for (uint32_t i = 0; i < entries.size && listing->printed_count < listing->limit; i++) {
+        bool is_first = listing->printed_count++ == 0;
+        if (is_first && listing->is_json)
+            fputs("{\"entries\":[", stdout);
+        else if (is_first)
+            printf("%-14s%-15s%-9s%-6s%10s %6s %9s %9s %9s  %s\n", "KEY", "NAMESPACE", "TARGET",
+                   "EMIT", "SIZE", "HITS", "COST", "AGE", "UNUSED", "KERNELS");
+        if (listing->is_json)
+            print_json_row(&entries.ptr[i], is_first);
+        else
+            print_row(&entries.ptr[i]);
+    }
+}
+
+static int fetch_page(Listing *listing, const Member *member) {
+    Invocation *call = listing->audience.call;
+    bool is_fleet = listing->audience.is_fleet;
+    uint64_t wanted = is_fleet ? PAGE_ROWS : listing->limit - member->entries;
+    Writer *params = audience_begin(&listing->audience, "ls", member);
     filter_put(call, params);
     put_text(params, "key", call->operand_count ? call->operands[0] : NULL);
-    put_text(params, "sort", cli_option(call, "sort"));
-    put_bool(params, "reverse", cli_option(call, "reverse") != NULL);
-    put_uint(params, "offset", offset);
-    put_uint(params, "limit", limit < PAGE_ROWS ? limit : PAGE_ROWS);
-    return cli_call(call, page);
+    put_text(params, "sort", is_fleet ? "id" : cli_option(call, "sort"));
+    put_bool(params, "reverse", !is_fleet && cli_option(call, "reverse"));
+    put_uint(params, "offset", member->entries);
+    put_uint(params, "limit", wanted < PAGE_ROWS ? wanted : PAGE_ROWS);
+    return audience_call(&listing->audience);
+}
+
+static int list_member(Listing *listing, Member *member) {
+    bool more = !member->failure;
+    while (more) {
+        int status = fetch_page(listing, member);
+        if (status)
+            return status;
+        msgpack_object_array entries = field_array(member->result, "entries");
+        member->entries += entries.size;
+        for (uint32_t i = 0; listing->audience.is_fleet && i < entries.size; i++)
+            merge_add(&listing->merge, member->name, &entries.ptr[i]);
+        if (!listing->audience.is_fleet)
+            print_entries(listing, entries);
+        more = entries.size > 0 && field_bool(member->result, "more", false) &&
+               listing->printed_count < listing->limit;
+    }
+    return EXIT_DONE;
+}
+
+static void end_json(const Listing *listing) {
+    fputs(listing->printed_count ? "]" : "{\"entries\":[]", stdout);
+    if (!listing->audience.is_fleet) {
+        puts("}");
+        return;
+    }
+    Writer servers = {0};
+    audience_put(&listing->audience, &servers, NULL);
+    fputs(",\"servers\":", stdout);
+    print_packed_json(&servers);
+    puts("}");
+    writer_free(&servers);
 }
 
 static int run_ls(Invocation *call) {
     if (call->operand_count > 1)
         return cli_usage(call, "ls takes at most one prefix of a key");
-    bool json = cli_option(call, "json");
-    uint64_t limit = count_option(call, "limit", UINT64_MAX);
-    uint64_t count = 0;
-    bool more;
-    do {
-        msgpack_object page;
-        int status = fetch_page(call, count, limit - count, &page);
-        if (status)
-            return status;
-        msgpack_object_array entries = field_array(&page, "entries");
-        if (count == 0 && json)
-            fputs("{\"entries\":[", stdout);
-        else if (count == 0 && entries.size > 0)
-            printf("%-14s%-15s%-9s%-6s%10s %6s %9s %9s %9s  %s\n", "KEY", "NAMESPACE", "TARGET",
-                   "EMIT", "SIZE", "HITS", "COST", "AGE", "UNUSED", "KERNELS");
-        for (uint32_t i = 0; i < entries.size; i++, count++) {
-            if (json)
-                print_json_row(&entries.ptr[i], count == 0);
-            else
-                print_row(&entries.ptr[i]);
-        }
-        more = entries.size > 0 && field_bool(&page, "more", false);
-    } while (more && count < limit);
-    if (json)
-        puts("]}");
-    return count || json ? EXIT_DONE : cli_error(EXIT_DONE, "no entries");
+    Listing listing = {.is_json = cli_option(call, "json") != NULL,
+                       .limit = count_option(call, "limit", UINT64_MAX)};
+    int status = audience_open(&listing.audience, call);
+    for (size_t i = 0; !status && i < listing.audience.count; i++)
+        status = list_member(&listing, &listing.audience.members[i]);
+    if (!status)
+        print_entries(&listing, merge_finish(&listing.merge, cli_option(call, "sort"),
+                                             cli_option(call, "reverse") != NULL));
+    if (!status && listing.is_json)
+        end_json(&listing);
+    else if (!status && listing.printed_count == 0)
+        cli_error(EXIT_DONE, "no entries");
+    merge_free(&listing.merge);
+    return audience_close(&listing.audience, status);
 }
 
 static int call_with_key(Invocation *call, const char *method, msgpack_object *result) {
@@ -221,7 +268,7 @@ const Command command_ls = {
     .operands = "[KEY]",
     .summary = "List the entries in the cache",
     .examples = "kiln ls --sort hits -n 10\nkiln ls --kernel 'matmul*' --target sm_90 --json",
-    .options = {filter_options, ls_options, json_options},
+    .options = {filter_options, ls_options, fleet_options},
     .run = run_ls,
 };
 

@@ -4,12 +4,6 @@
 
 #include <unistd.h>
 
-static void print_value(Span name, Span value) {
-    bool is_hash =
-        span_is(name, "input") || span_is(name, "compiler") || span_is(name, "toolchain");
-    print_cell(value.size == 0 ? span_of("none") : is_hash ? short_hash(value) : value, 0);
-}
-
 static void print_explanation(const msgpack_object *result, bool is_stored) {
     print_cell(short_hash(field_bytes(result, "key")), 0);
     if (field_bool(result, "hit", false)) {
@@ -26,13 +20,11 @@ static void print_explanation(const msgpack_object *result, bool is_stored) {
     puts(", differs in:");
     msgpack_object_array differences = field_array(result, "differences");
     for (uint32_t i = 0; i < differences.size; i++) {
-        Span name = field_bytes(&differences.ptr[i], "field");
+        Span text = field_bytes(&differences.ptr[i], "text");
         printf("  ");
-        print_cell(name, 11);
-        print_value(name, field_bytes(&differences.ptr[i], "wanted"));
-        printf("  (cached: ");
-        print_value(name, field_bytes(&differences.ptr[i], "cached"));
-        puts(")");
+        print_cell(field_bytes(&differences.ptr[i], "field"), 11);
+        print_cell(text.data ? text : field_bytes(&differences.ptr[i], "wanted"), 0);
+        putchar('\n');
     }
 }
 

@@ -1,34 +1,58 @@
 /* `kiln rm`, `kiln gc` and `kiln verify`. */
-#include "client/query/filter.h"
+#include "client/query/audience.h"
 
 #include <inttypes.h>
 
-static int remove_matching(Invocation *call, const char *key, uint64_t *removed) {
-    msgpack_object result;
+/* A fleet's server says in its own error which servers did not confirm. */
+static int remove_matching(Audience *audience, const char *key, uint64_t *removed) {
+    Invocation *call = audience->call;
     Writer *params = cli_begin(call, "rm");
     filter_put(call, params);
     put_text(params, "key", key);
     put_bool(params, "all", cli_option(call, "all") != NULL);
-    int status = cli_call(call, &result);
-    *removed += status ? 0 : field_uint(&result, "removed", 0);
-    return status;
+    int status = cli_call(call, &audience->reply);
+    if (status)
+        return status;
+    *removed += field_uint(&audience->reply, "removed", 0);
+    audience_adopt(audience);
+    for (size_t i = 0; i < audience->count; i++)
+        audience->members[i].entries += field_uint(audience->members[i].result, "removed", 0);
+    return EXIT_DONE;
+}
+
+static void print_removed(const Audience *audience, uint64_t removed) {
+    if (cli_option(audience->call, "json")) {
+        Writer json = {0};
+        put_map(&json, NULL);
+        put_uint(&json, "removed", removed);
+        audience_put(audience, &json, "servers");
+        put_end(&json);
+        print_packed_json(&json);
+        writer_free(&json);
+        return;
+    }
+    if (!audience->is_fleet)
+        printf("removed %s\n", entries_text(removed).text);
+    for (size_t i = 0; i < audience->count; i++) {
+        printf("removed %s from ", entries_text(audience->members[i].entries).text);
+        print_cell(span_of(audience->members[i].name), 0);
+        putchar('\n');
+    }
 }
 
 static int run_rm(Invocation *call) {
     if (!call->operand_count && !filter_is_given(call) && !cli_option(call, "all"))
         return cli_usage(call, "give keys, a filter such as --target, or --all");
+    Audience audience = {.call = call};
     uint64_t removed = 0;
-    int status = call->operand_count ? EXIT_DONE : remove_matching(call, NULL, &removed);
+    int status = call->operand_count ? EXIT_DONE : remove_matching(&audience, NULL, &removed);
     for (int i = 0; i < call->operand_count; i++) {
-        int each = remove_matching(call, call->operands[i], &removed);
+        int each = remove_matching(&audience, call->operands[i], &removed);
         status = each > status ? each : status;
     }
-    if (status && !removed)
-        return status;
-    if (cli_option(call, "json"))
-        printf("{\"removed\":%" PRIu64 "}\n", removed);
-    else
-        printf("removed %s\n", entries_text(removed).text);
+    if (!status || removed || audience.is_fleet)
+        print_removed(&audience, removed);
+    audience_free(&audience);
     return status;
 }
 
@@ -82,7 +106,8 @@ const Command command_rm = {
     .name = "rm",
     .operands = "[KEY...]",
     .summary = "Remove entries by key, target, toolchain or any other filter",
-    .details = "The first digits of a key are enough, if only one key starts with them.",
+    .details = "The first digits of a key are enough, if only one key starts with them. In a fleet "
+               "it acts on every server, and exits with 3 unless all confirm.",
     .examples = "kiln rm 3fa9c2\nkiln rm --target sm_75\nkiln rm --toolchain 9c01 --older-than 7d",
     .options = {filter_options, rm_options, json_options},
     .run = run_rm,

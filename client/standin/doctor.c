@@ -4,6 +4,7 @@
 #include "client/guard/guard.h"
 #include "client/lib/launch.h"
 #include "client/lib/request.h"
+#include "client/query/filter.h"
 #include "client/standin/tools.h"
 
 #include <stdarg.h>
@@ -142,6 +143,35 @@ static void check_cache(Doctor *doctor) {
              size_text(field_uint(&stats.result, "bytes", 0)).text);
 }
 
+static void check_fleet(Doctor *doctor) {
+    Reply stats = ask(doctor, "stats");
+    if (!field(&stats.result, "fleet"))
+        return;
+    if (!span_is(field_bytes(&stats.result, "fleet"), "connected")) {
+        find(doctor, "fleet", LEVEL_PROBLEM,
+             "see that Valkey runs, and that --fleet names its primary; the server's log has the "
+             "cause",
+             "the server has lost Valkey, so it shares nothing and hears of no removal");
+        return;
+    }
+    stats = ask(doctor, "fleet_stats");
+    msgpack_object_array servers = field_array(&stats.result, "servers");
+    uint32_t answered_count = 0;
+    for (uint32_t i = 0; i < servers.size; i++) {
+        Span name = field_bytes(&servers.ptr[i], "server");
+        if (field(&servers.ptr[i], "result"))
+            answered_count++;
+        else
+            find(doctor, "fleet", LEVEL_WARNING, "start it again, or mend its way to Valkey",
+                 "%.*s does not answer", (int)name.size, name.data);
+    }
+    if (stats.failed)
+        find(doctor, "fleet", LEVEL_WARNING, "see the server's log", "%.*s",
+             (int)stats.message.size, stats.message.data);
+    else
+        find(doctor, "fleet", LEVEL_OK, NULL, "connected; servers that answer: %u", answered_count);
+}
+
 static void check_stand_ins(Doctor *doctor) {
     char path[PATH_MAX];
     PythonTools python;
@@ -212,6 +242,7 @@ static int run_doctor(Invocation *call) {
     if (check_server(&doctor)) {
         check_assembler(&doctor);
         check_cache(&doctor);
+        check_fleet(&doctor);
         check_gpus(&doctor);
     }
     check_driver(&doctor);

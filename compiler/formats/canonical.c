@@ -14,6 +14,7 @@
 typedef struct {
     Job *job;
     Text *out;
+    const char *first_file;
     const char *last_file;
     uint32_t *numbers; /* by id, from 1 */
     uint32_t next_number;
@@ -84,6 +85,8 @@ static void put_place(Encoder *encoder, Location location) {
     put_number(encoder, (uint64_t)place.column << 2 | place.is_origin << 1 | is_new);
     if (is_new)
         put_string(encoder, file);
+    if (!encoder->first_file && *file)
+        encoder->first_file = file;
     encoder->last_file = file;
 }
 
@@ -187,7 +190,7 @@ static void put_global(const Encoder *encoder, const Global *global) {
     put_integers(encoder, global->values);
 }
 
-void format_write_canonical(Job *job, const Module *module, Text *out) {
+const char *format_write_canonical(Job *job, const Module *module, Text *out) {
     Encoder encoder = {job, out, .last_file = ""};
     text_add(job, out, "kiln");
     for (const Global *global = module->globals; global; global = global->next)
@@ -197,4 +200,5 @@ void format_write_canonical(Job *job, const Module *module, Text *out) {
     for (const Function *function = module->functions; function; function = function->next)
         put_function(&encoder, function);
     out->data[out->size] = '\0';
+    return encoder.first_file;
 }

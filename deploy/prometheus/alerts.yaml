@@ -49,6 +49,17 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.instance }} evicts and mostly misses: raise --cache-size."
+      - alert: KilnValkeyLost
+        expr: kiln_fleet_alone == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has lost Valkey, so it shares nothing and misses removals."
+      - alert: KilnFleetValuesRefused
+        expr: increase(kiln_fleet_refused_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} found unsigned values in Valkey: check who can write to it."
       - alert: KilnTokensRefused
         expr: increase(kiln_failures_total{code="unauthenticated"}[15m]) > 100
         labels: {severity: warning}

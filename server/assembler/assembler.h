@@ -67,6 +67,12 @@ typedef struct {
     CacheKey stamp;                     /* of that file when it was hashed */
 } Toolchain;
 
+/* Such as "ptxas 13.0". */
+typedef struct {
+    char text[32];
+} ToolchainTitle;
+ToolchainTitle toolchain_title(const Toolchain *toolchain);
+
 typedef struct {
     AssemblerKind kind;
     const char *arch;

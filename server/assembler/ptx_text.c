@@ -65,6 +65,14 @@ static bool skip_past(Span *rest, const char *wanted) {
     return false;
 }
 
+Span ptx_first_file(Span ptx) {
+    if (!memmem(ptx.data, ptx.size, ".file", strlen(".file")) || !skip_past(&ptx, ".file"))
+        return (Span){0};
+    ptx_take_token(&ptx);
+    Span path = ptx_take_token(&ptx);
+    return path.size > 2 && path.data[0] == '"' ? (Span){path.data + 1, path.size - 2} : (Span){0};
+}
+
 uint32_t ptx_version(Span ptx) {
     if (!skip_past(&ptx, ".version"))
         return 0;

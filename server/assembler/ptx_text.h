@@ -11,6 +11,9 @@ Span ptx_take_token(Span *rest);
 /* 87 for `.version 8.7`; 0 when there is none. */
 uint32_t ptx_version(Span ptx);
 
+/* The path of the first `.file`, without its quotes; absent when there is none. */
+Span ptx_first_file(Span ptx);
+
 /* Takes the name of the next kernel that `rest` defines. */
 bool ptx_next_kernel(Span *rest, Span *name);
 

@@ -404,3 +404,10 @@ bool assemblers_choose(Assemblers *assemblers, const ToolchainWanted *wanted, To
     assembly_forgive(failure);
     return true;
 }
+
+ToolchainTitle toolchain_title(const Toolchain *toolchain) {
+    ToolchainTitle title;
+    snprintf(title.text, sizeof title.text, "%s %u.%u", assembler_kind_name(toolchain->kind),
+             toolchain->release / 1000, toolchain->release % 1000 / 10);
+    return title;
+}

@@ -32,7 +32,26 @@ CacheEntry *fleet_find(Fleet *fleet, const CacheKey *key) {
 void fleet_publish(Fleet *fleet, const CacheEntry *entry) {
 }
 
-void fleet_forget(Fleet *fleet, const CacheKey *keys, size_t count) {
+size_t fleet_forget(Fleet *fleet, const CacheKey *keys, size_t count) {
+    return 0;
+}
+
+bool fleet_is_joined(Fleet *fleet) {
+    return false;
+}
+
+CacheStanding fleet_screen(void *fleet, const CacheRow *row) {
+    return CACHE_SHOWN;
+}
+
+bool fleet_call(Job *job, const char *method, const msgpack_object *params,
+                msgpack_object *answers) {
+    return false;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the real one writes to it
+bool fleet_remove(Job *job, const CacheFilter *filter, uint64_t *removed, msgpack_object *answers) {
+    return false;
 }
 
 bool fleet_claim(Job *job, FleetLease *lease) {

@@ -2,7 +2,7 @@
  *
  * It polls, in one pipeline for all that are due and less often as a wait grows. Unlike a
  * subscription, polling has nothing to lose when Valkey restarts or a connection breaks. */
-#include "server/fleet/internal.h"
+#include "server/fleet/ledger.h"
 
 #include "cache/record.h"
 #include "server/methods.h"
@@ -20,8 +20,6 @@ enum {
      * in case Valkey lost it. */
     FIRST_PATIENCE_MS = 2000,
     LAST_PATIENCE_MS = 60000,
-    /* A signed job cannot be replayed after this, which also allows for wrong clocks. */
-    MESSAGE_LIFE_S = 3600,
 };
 
 #define TICKET_OF(pointer) LIST_ITEM(pointer, Ticket, link)
@@ -60,15 +58,14 @@ static void pack_request(const Job *job, const char *toolchain, Writer *packed) 
 }
 
 static void seal_message(Fleet *fleet, Ticket *ticket, const Job *job, const char *toolchain) {
-    char id[48];
-    snprintf(id, sizeof id, "%s-%llu", fleet->member, (unsigned long long)++fleet->serial);
+    Name id = fleet_unique_id(fleet);
     ticket->stream = fleet_stream_name(fleet, ticket->route);
-    ticket->reply = fleet_name_of(fleet, "reply", id);
+    ticket->reply = fleet_name_of(fleet, "reply", id.text);
     Writer request = {0};
     Writer message = {0};
     pack_request(job, toolchain, &request);
     put_map(&message, NULL);
-    put_text(&message, "id", id);
+    put_text(&message, "id", id.text);
     put_uint(&message, "expires", (uint64_t)time(NULL) + MESSAGE_LIFE_S);
     put_bytes(&message, "request", request.data, request.size);
     put_end(&message);
@@ -124,10 +121,8 @@ static void hear_about_lease(Fleet *fleet, ValkeyLink *link, Ticket *ticket) {
     ticket->lease_is_dead =
         !is_gone && (!pulse_note(fleet, &ticket->pulse, &name, reply_text(lease)) ||
                      pulse_is_stale(&ticket->pulse));
-    ticket->entry = result_open(fleet, &ticket->key, reply_text(link_receive(link)));
+    ticket->entry = result_adopt(fleet, &ticket->key, reply_text(link_receive(link)));
     ticket->origin = ORIGIN_JOINED;
-    if (ticket->entry)
-        result_adopt(fleet, ticket->entry);
     ticket->is_done = is_gone || ticket->lease_is_dead || ticket->entry;
 }
 
@@ -160,13 +155,19 @@ static void take_entry(Fleet *fleet, Ticket *ticket, const msgpack_object *answe
         cache_entry_release(entry);
         return;
     }
-    ticket->entry = entry;
     ticket->origin = field_bool(answer, "failed", false)   ? ORIGIN_FAILED
                      : field_bool(answer, "cached", false) ? ORIGIN_HIT
                                                            : ORIGIN_MISS;
+    Stamp stamp = {field_uint(answer, "horizon_us", 0), (uint64_t)fleet_wall_us()};
+    bool is_kept =
+        ticket->uses_cache && ticket->origin != ORIGIN_FAILED && ledger_admit(fleet, entry, stamp);
+    /* The other server may have found an entry that it has yet to remove. */
+    if (ticket->origin == ORIGIN_HIT && !is_kept) {
+        cache_entry_release(entry);
+        return;
+    }
+    ticket->entry = entry;
     cache_count(fleet->server->cache, COUNTER_FLEET_SENT, 1);
-    if (ticket->uses_cache && ticket->origin != ORIGIN_FAILED)
-        cache_put(fleet->server->cache, entry);
 }
 
 static void take_answer(Fleet *fleet, Ticket *ticket, Span sealed) {

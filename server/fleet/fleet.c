@@ -2,7 +2,7 @@
  *
  * The first exchange that fails or runs late leaves the server alone, so that no more compiles
  * wait for Valkey. The keeper goes on trying, and rejoins once Valkey answers promptly. */
-#include "server/fleet/internal.h"
+#include "server/fleet/ledger.h"
 
 #include "compiler/compiler.h"
 #include "server/log.h"
@@ -52,14 +52,18 @@ static bool read_secret(Fleet *fleet, const char *path, Problem *problem) {
 
 static Fleet *create(Server *server) {
     Fleet *fleet = calloc(1, sizeof *fleet);
-    if (!fleet)
+    Ledger *ledger = fleet ? ledger_create() : NULL;
+    if (!ledger) {
+        free(fleet);
         return NULL;
+    }
+    fleet->ledger = ledger;
+    fleet->synced_outage = NEVER_SYNCED;
     fleet->server = server;
     uint64_t member = uv_hrtime() ^ (uint64_t)getpid() << 40;
     (void)!getrandom(&member, sizeof member, 0);
     snprintf(fleet->member, sizeof fleet->member, "%016llx", (unsigned long long)member);
     pthread_mutex_init(&fleet->lock, NULL);
-    pthread_cond_init(&fleet->first_report, NULL);
     for (int i = 0; i < THREAD_COUNT; i++)
         pthread_cond_init(&fleet->wakeups[i], NULL);
     Link *lists[] = {&fleet->leases, &fleet->new_tickets, &fleet->done_tickets,
@@ -92,10 +96,27 @@ bool fleet_configure(Server *server, Problem *problem) {
     return !endpoint->secure || endpoint->tls;
 }
 
+bool fleet_is_joined(Fleet *fleet) {
+    return fleet && fleet->is_connected && fleet->synced_outage == fleet->outage_count;
+}
+
+int64_t fleet_wall_us(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+Name fleet_unique_id(Fleet *fleet) {
+    Name id;
+    snprintf(id.text, sizeof id.text, "%s-%llu", fleet->member,
+             (unsigned long long)++fleet->serial);
+    return id;
+}
+
 const char *fleet_state(Fleet *fleet) {
     if (!fleet)
         return NULL;
-    return fleet->is_connected ? "connected" : "alone";
+    return fleet_is_joined(fleet) ? "connected" : "alone";
 }
 
 void fleet_warn(Fleet *fleet, const char *message, const char *cause) {
@@ -123,6 +144,7 @@ static void close_idle_links(Fleet *fleet) {
 static void report(Fleet *fleet, const char *cause) {
     pthread_mutex_lock(&fleet->lock);
     bool is_news = !fleet->has_reported || fleet->is_connected != !cause;
+    fleet->outage_count += cause != NULL;
     fleet->is_connected = !cause;
     pthread_mutex_unlock(&fleet->lock);
     if (is_news)
@@ -132,6 +154,8 @@ static void report(Fleet *fleet, const char *cause) {
             LOG_TEXT("cause", cause));
     if (cause)
         close_idle_links(fleet);
+    else if (is_news)
+        fleet_wake(fleet, THREAD_STEWARD);
 }
 
 ValkeyLink *fleet_borrow(Fleet *fleet) {
@@ -236,6 +260,8 @@ static bool ping(Fleet *fleet, ValkeyLink *link, int *slow_count) {
 }
 
 static bool renew(Fleet *fleet, ValkeyLink *link) {
+    Name alive = fleet_name_of(fleet, "alive", fleet->member);
+    pulse_send(fleet, link, &alive, NULL);
     pthread_mutex_lock(&fleet->lock);
     LIST_EACH(each, &fleet->leases) {
         Name name = fleet_key_name(fleet, "lease", &LIST_ITEM(each, FleetLease, link)->key);
@@ -266,10 +292,7 @@ static void *keeper_main(void *argument) {
             link_close(link);
             link = NULL;
         }
-        pthread_mutex_lock(&fleet->lock);
         fleet->has_reported = true;
-        pthread_cond_signal(&fleet->first_report);
-        pthread_mutex_unlock(&fleet->lock);
     } while (fleet_sleep(fleet, THREAD_KEEPER, RENEWAL_MS));
     link_close(link);
     return NULL;
@@ -281,7 +304,8 @@ static void on_news(uv_async_t *news) {
 }
 
 static bool start_threads(Fleet *fleet) {
-    static void *(*const mains[THREAD_COUNT])(void *) = {keeper_main, courier_main, host_main};
+    static void *(*const mains[THREAD_COUNT])(void *) = {keeper_main, courier_main, host_main,
+                                                         steward_main};
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0)
         return false;
@@ -293,6 +317,16 @@ static bool start_threads(Fleet *fleet) {
         fleet->thread_count++;
     pthread_attr_destroy(&attributes);
     return fleet->thread_count == THREAD_COUNT;
+}
+
+/* Otherwise the first requests would be compiled alone, and miss this server's own entries. */
+static void await_joining(Fleet *fleet) {
+    int64_t deadline_ms = fleet_now_ms() + fleet->endpoint.timeout_ms;
+    while (!fleet->has_reported && fleet_now_ms() < deadline_ms)
+        uv_sleep(1);
+    deadline_ms += REFILL_MS + RENEWAL_MS;
+    while (fleet->is_connected && !fleet_is_joined(fleet) && fleet_now_ms() < deadline_ms)
+        uv_sleep(1);
 }
 
 bool fleet_start(Fleet *fleet) {
@@ -314,16 +348,10 @@ bool fleet_start(Fleet *fleet) {
     list_init(&connection->waiters);
     list_init(&connection->awake_link);
     lanes_init(connection->lanes, fleet->guest_peer.lanes);
-    if (!start_threads(fleet))
+    if (!ledger_start(fleet) || !start_threads(fleet))
         return false;
 
-    /* Otherwise the first requests would be compiled alone for no reason. */
-    struct timespec until = time_after(fleet->endpoint.timeout_ms);
-    pthread_mutex_lock(&fleet->lock);
-    while (!fleet->has_reported &&
-           pthread_cond_clockwait(&fleet->first_report, &fleet->lock, CLOCK_MONOTONIC, &until) == 0)
-        continue;
-    pthread_mutex_unlock(&fleet->lock);
+    await_joining(fleet);
     return true;
 }
 
@@ -355,7 +383,7 @@ void fleet_free(Fleet *fleet) {
     close_idle_links(fleet);
     SSL_CTX_free(fleet->endpoint.tls);
     pthread_mutex_destroy(&fleet->lock);
-    pthread_cond_destroy(&fleet->first_report);
+    ledger_free(fleet->ledger);
     for (int i = 0; i < THREAD_COUNT; i++)
         pthread_cond_destroy(&fleet->wakeups[i]);
     free(fleet);

@@ -1,6 +1,6 @@
 /* Other servers' jobs. While a worker is idle, the host thread takes one from the streams that this
  * server can serve, or takes over one whose server has died. The loop runs it like any request. */
-#include "server/fleet/internal.h"
+#include "server/fleet/ledger.h"
 
 #include "cache/record.h"
 #include "server/jobs/jobs.h"
@@ -108,6 +108,7 @@ static void pack_answer(const Guest *guest, Writer *answer) {
         uint8_t *record = record_encode(guest->entry, &size);
         answer->failed |= !record;
         put_bytes(answer, "record", record, size);
+        put_uint(answer, "horizon_us", guest->horizon_us);
         put_bool(answer, "cached", guest->origin == ORIGIN_HIT);
         put_bool(answer, "failed", guest->origin == ORIGIN_FAILED);
         free(record);
@@ -123,16 +124,11 @@ static void pack_answer(const Guest *guest, Writer *answer) {
 
 static void send_answer(Fleet *fleet, ValkeyLink *link, const Guest *guest) {
     Writer answer = {0};
-    Writer sealed = {0};
     pack_answer(guest, &answer);
-    fleet_seal(fleet, &guest->reply, (Span){answer.data, answer.size}, &sealed);
-    if (!answer.failed && !sealed.failed) {
-        link_send(link, "SET %s %b PX %d", guest->reply.text, sealed.data, sealed.size,
-                  REPLY_TTL_MS);
+    if (!answer.failed &&
+        fleet_store(fleet, link, &guest->reply, (Span){answer.data, answer.size}, REPLY_TTL_MS))
         stream_remove(link, &guest->stream, &guest->id);
-    }
     writer_free(&answer);
-    writer_free(&sealed);
 }
 
 void guests_send_answers(Fleet *fleet) {
@@ -186,6 +182,7 @@ static void admit(Fleet *fleet, ValkeyLink *link, const Name *stream, const redi
         return;
     *guest =
         (Guest){.fleet = fleet, .stream = *stream, .id = stream_id_of(reply_element(entry, 0))};
+    guest->horizon_us = fleet->ledger->horizon_us;
     if (!read_message(guest, reply_text(reply_element(reply_element(entry, 1), 1)))) {
         if (guest->id.text[0])
             stream_remove(link, stream, &guest->id);
@@ -332,7 +329,8 @@ void *host_main(void *argument) {
     StreamId last_ring = {0};
     list_streams(fleet);
     while (fleet_sleep(fleet, THREAD_HOST, pause_ms)) {
-        ValkeyLink *link = has_idle_worker(fleet) ? fleet_borrow(fleet) : NULL;
+        ValkeyLink *link =
+            fleet_is_joined(fleet) && has_idle_worker(fleet) ? fleet_borrow(fleet) : NULL;
         pause_ms = link ? 0 : BUSY_PAUSE_MS;
         if (!link)
             continue;

@@ -7,6 +7,9 @@
  *     tickets.c   the loop's side of our jobs that wait for other servers
  *     courier.c   the thread that posts those jobs and watches for their outcomes
  *     guests.c    other servers' jobs: the thread that takes them, and their answers
+ *     ledger.h    removals and the roster of servers, in ledger.c, roster.c and journal.c
+ *     calls.c     questions for every server
+ *     steward.c   the thread that answers those, and keeps the ledger up to date
  */
 #ifndef KILN_SERVER_FLEET_INTERNAL_H
 #define KILN_SERVER_FLEET_INTERNAL_H
@@ -14,11 +17,20 @@
 #include "server/fleet/fleet.h"
 #include "server/fleet/link.h"
 
+#include <limits.h>
 #include <pthread.h>
 
 /* A server that shows no sign of life for this long is taken for dead. */
 #define LEASE_MS 4000
 #define RENEWAL_MS 500
+/* After a flush or a restart of Valkey, running servers have put back what they know within this.
+ */
+#define REFILL_MS 1500
+/* A signed job or call cannot be replayed after this, which also allows for wrong clocks. */
+#define MESSAGE_LIFE_S 3600
+#define HOUR_US INT64_C(3600000000)
+#define MEMBER_ID_BYTES 17
+#define NEVER_SYNCED UINT_MAX
 
 #define GROUP "workers"
 #define STREAM_TTL_MS (24 * 60 * 60 * 1000)
@@ -35,6 +47,12 @@ typedef struct {
 typedef struct {
     char text[48];
 } StreamId;
+
+/* What a shared entry carries, to be judged by removals: see ledger.h. */
+typedef struct {
+    uint64_t horizon_us;
+    uint64_t made_us;
+} Stamp;
 
 typedef enum {
     TICKET_LEASE,   /* another server is making the job's key */
@@ -91,6 +109,7 @@ typedef struct Guest {
     StreamId id;
     Name reply;
     Writer request;
+    uint64_t horizon_us; /* when it was taken */
 
     bool is_answered;
     CacheEntry *entry;
@@ -98,16 +117,19 @@ typedef struct Guest {
     Failure failure;
 } Guest;
 
-enum { THREAD_KEEPER, THREAD_COURIER, THREAD_HOST, THREAD_COUNT };
+enum { THREAD_KEEPER, THREAD_COURIER, THREAD_HOST, THREAD_STEWARD, THREAD_COUNT };
 
 struct Fleet {
     Server *server;
     Endpoint endpoint;
     CacheKey secret;
     char prefix[24];
-    char member[17]; /* this run of this server */
+    char member[MEMBER_ID_BYTES]; /* this run of this server */
     atomic_uint_fast64_t serial;
     atomic_bool is_connected;
+    atomic_uint outage_count;
+    atomic_uint synced_outage; /* what that was when the ledger last began a sync that succeeded */
+    struct Ledger *ledger;
     atomic_bool is_draining;
     atomic_bool is_stopping;
     atomic_uint round_trip_us;
@@ -119,8 +141,7 @@ struct Fleet {
     pthread_mutex_t lock; /* guards this group; never held during I/O */
     pthread_cond_t wakeups[THREAD_COUNT];
     bool is_called[THREAD_COUNT];
-    pthread_cond_t first_report;
-    bool has_reported;
+    atomic_bool has_reported;
     int64_t quiet_until_ms;
     SocketAddress address;
     ValkeyLink *idle_links[IDLE_LINK_LIMIT];
@@ -155,6 +176,10 @@ void fleet_wake(Fleet *fleet, int thread);
 /* At most one a minute, since the cause is likely to last. */
 void fleet_warn(Fleet *fleet, const char *message, const char *cause);
 
+int64_t fleet_wall_us(void); /* since 1970 */
+/* A word that no server has used before. */
+Name fleet_unique_id(Fleet *fleet);
+
 /* seal.c */
 
 /* Makes the fleet's secret from a file's contents. */
@@ -165,11 +190,16 @@ Name fleet_key_name(const Fleet *fleet, const char *kind, const CacheKey *key);
 Name fleet_stream_name(const Fleet *fleet, const char *route);
 /* A stream of one empty message, replaced whenever a job is posted, for idle servers to wait on. */
 Name fleet_bell_name(const Fleet *fleet);
+Name fleet_calls_name(const Fleet *fleet);
+Name fleet_answer_name(const Fleet *fleet, const char *call, const char *member);
 /* What the servers of a stream renew. */
 Name fleet_servers_name(const Name *stream);
 
 /* A signature, then the payload. It covers the name, so a value cannot be moved to another. */
 void fleet_seal(const Fleet *fleet, const Name *name, Span payload, Writer *sealed);
+/* Queues a SET of the sealed payload. False when out of memory. */
+bool fleet_store(const Fleet *fleet, ValkeyLink *link, const Name *name, Span payload,
+                 unsigned long long life_ms);
 /* Absent if the value is, or if it fails its check, which is counted. */
 Span fleet_unseal(Fleet *fleet, const Name *name, Span sealed);
 
@@ -181,10 +211,12 @@ bool pulse_is_stale(const Pulse *pulse);
 
 /* results.c */
 
-/* Checks a reply to GET of a result, and returns its entry or null. */
-CacheEntry *result_open(Fleet *fleet, const CacheKey *key, Span sealed);
-/* Counts an entry that came from the fleet, and keeps it. */
-void result_adopt(Fleet *fleet, CacheEntry *entry);
+/* Checks a reply to GET of a result. Returns its entry, which is now in the cache, or null. */
+CacheEntry *result_adopt(Fleet *fleet, const CacheKey *key, Span sealed);
+
+/* steward.c */
+
+void *steward_main(void *argument); /* the Fleet */
 
 /* tickets.c */
 

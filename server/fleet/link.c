@@ -172,6 +172,16 @@ static bool feed_reader(ValkeyLink *link, size_t *received) {
            fail(link, link->reader->errstr);
 }
 
+/* After a failover, the connection may lead to a replica, and only a new one finds the primary. */
+static bool means_replica(const char *error) {
+    static const char *const codes[] = {"READONLY ", "MASTERDOWN ", "LOADING "};
+    for (size_t i = 0; i < sizeof codes / sizeof *codes; i++) {
+        if (strncmp(error, codes[i], strlen(codes[i])) == 0)
+            return true;
+    }
+    return false;
+}
+
 const redisReply *link_receive(ValkeyLink *link) {
     freeReplyObject(link->reply);
     link->reply = NULL;
@@ -188,6 +198,8 @@ const redisReply *link_receive(ValkeyLink *link) {
     if (reply && link->reply->type == REDIS_REPLY_ERROR) {
         link->refused = true;
         snprintf(link->refusal, sizeof link->refusal, "%s", link->reply->str);
+        if (means_replica(link->reply->str))
+            fail(link, link->reply->str);
     }
     return link->reply;
 }
@@ -254,7 +266,8 @@ static bool log_in(ValkeyLink *link, const Endpoint *endpoint) {
         return fail(link, "it refused the user name or password");
     if (endpoint->database != 0)
         link_send(link, "SELECT %u", endpoint->database);
-    link_send(link, "PING");
+    /* A replica answers a ping, but not a write. Nothing has this name. */
+    link_send(link, "DEL kiln:nothing");
     return link_settle(link) && (!link->refused || fail(link, link->refusal));
 }
 

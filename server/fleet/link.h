@@ -41,7 +41,8 @@ size_t endpoint_resolve(const Endpoint *endpoint, SocketAddress *addresses, size
 
 typedef struct ValkeyLink ValkeyLink;
 
-/* Connects and logs in. */
+/* Connects and logs in. It fails on a read-only replica, as does a link whose Valkey becomes one.
+ */
 ValkeyLink *link_open(const Endpoint *endpoint, const SocketAddress *address, Problem *problem);
 void link_close(ValkeyLink *link);
 

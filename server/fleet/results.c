@@ -3,29 +3,35 @@
  * A holder stores its result before it lets go, and a claimant looks for the result after it asks
  * for the lease, so there is no gap between them. A lease only saves work: two holders at once, as
  * a flush or a long pause allows, make the same bytes twice. So nothing here needs a script. */
-#include "server/fleet/internal.h"
+#include "server/fleet/ledger.h"
 
+#include "cache/bytes.h"
 #include "cache/record.h"
 
 #include <stdlib.h>
 
 #define SHARED_LIMIT_BYTES ((size_t)64 << 20)
 
-CacheEntry *result_open(Fleet *fleet, const CacheKey *key, Span sealed) {
+/* A result is the two numbers of its Stamp, then its record. */
+#define STAMP_BYTES 16
+
+CacheEntry *result_adopt(Fleet *fleet, const CacheKey *key, Span sealed) {
     Name name = fleet_key_name(fleet, "result", key);
-    Span record = fleet_unseal(fleet, &name, sealed);
+    Span result = fleet_unseal(fleet, &name, sealed);
+    if (result.size < STAMP_BYTES)
+        return NULL;
+    const uint8_t *cursor = (const uint8_t *)result.data;
+    Stamp stamp;
+    stamp.horizon_us = take_number(&cursor, 8);
+    stamp.made_us = take_number(&cursor, 8);
     bool damaged;
-    CacheEntry *entry = record.data ? record_decode(record.data, record.size, &damaged) : NULL;
-    if (entry && cache_key_equal(&entry->key, key))
+    CacheEntry *entry = record_decode(cursor, result.size - STAMP_BYTES, &damaged);
+    if (entry && cache_key_equal(&entry->key, key) && ledger_admit(fleet, entry, stamp)) {
+        cache_count(fleet->server->cache, COUNTER_FLEET_HITS, 1);
         return entry;
+    }
     cache_entry_release(entry);
     return NULL;
-}
-
-void result_adopt(Fleet *fleet, CacheEntry *entry) {
-    Cache *cache = fleet->server->cache;
-    cache_put(cache, entry);
-    cache_count(cache, COUNTER_FLEET_HITS, 1);
 }
 
 static unsigned long long time_to_live_ms(const Fleet *fleet) {
@@ -40,11 +46,9 @@ static void ask_for_result(Fleet *fleet, ValkeyLink *link, const CacheKey *key) 
 }
 
 static CacheEntry *take_result(Fleet *fleet, ValkeyLink *link, const CacheKey *key) {
-    CacheEntry *entry = result_open(fleet, key, reply_text(link_receive(link)));
-    if (entry) {
-        result_adopt(fleet, entry);
+    CacheEntry *entry = result_adopt(fleet, key, reply_text(link_receive(link)));
+    if (entry)
         cache_count(fleet->server->cache, COUNTER_SAVED_US, entry->facts.cost_us);
-    }
     return entry;
 }
 
@@ -58,43 +62,52 @@ CacheEntry *fleet_find(Fleet *fleet, const CacheKey *key) {
     return entry;
 }
 
-static void send_result(Fleet *fleet, ValkeyLink *link, const CacheEntry *entry) {
+static void send_result(Fleet *fleet, ValkeyLink *link, const CacheEntry *entry,
+                        uint64_t horizon_us) {
     size_t size = 0;
     uint8_t *record = record_encode(entry, &size);
-    if (record && size <= SHARED_LIMIT_BYTES) {
+    uint8_t *result = record && size <= SHARED_LIMIT_BYTES ? malloc(STAMP_BYTES + size) : NULL;
+    if (result) {
+        uint8_t *cursor = result;
+        put_number(&cursor, horizon_us, 8);
+        put_number(&cursor, (uint64_t)fleet_wall_us(), 8);
+        memcpy(cursor, record, size);
         Name name = fleet_key_name(fleet, "result", &entry->key);
-        Writer sealed = {0};
-        fleet_seal(fleet, &name, (Span){(const char *)record, size}, &sealed);
-        if (!sealed.failed)
-            link_send(link, "SET %s %b PX %llu", name.text, sealed.data, sealed.size,
-                      time_to_live_ms(fleet));
-        writer_free(&sealed);
+        fleet_store(fleet, link, &name, (Span){(const char *)result, STAMP_BYTES + size},
+                    time_to_live_ms(fleet));
     }
     free(record);
+    free(result);
 }
 
 void fleet_publish(Fleet *fleet, const CacheEntry *entry) {
     ValkeyLink *link = fleet_borrow(fleet);
     if (!link)
         return;
-    send_result(fleet, link, entry);
+    send_result(fleet, link, entry, fleet->ledger->horizon_us);
     fleet_give_back(fleet, link);
 }
 
-void fleet_forget(Fleet *fleet, const CacheKey *keys, size_t count) {
+size_t fleet_forget(Fleet *fleet, const CacheKey *keys, size_t count) {
     enum { KEYS_AT_ONCE = 256 };
-    for (size_t first = 0; first < count; first += KEYS_AT_ONCE) {
-        ValkeyLink *link = fleet_borrow(fleet);
-        if (!link)
-            return;
-        for (size_t i = first; i < count && i < first + KEYS_AT_ONCE; i++)
+    size_t deleted_count = 0;
+    ValkeyLink *link;
+    for (size_t first = 0; first < count && (link = fleet_borrow(fleet)); first += KEYS_AT_ONCE) {
+        size_t end = first + KEYS_AT_ONCE < count ? first + KEYS_AT_ONCE : count;
+        for (size_t i = first; i < end; i++)
             link_send(link, "DEL %s", fleet_key_name(fleet, "result", &keys[i]).text);
+        for (size_t i = first; i < end; i++) {
+            const redisReply *reply = link_receive(link);
+            deleted_count += reply && reply->integer > 0;
+        }
         fleet_give_back(fleet, link);
     }
+    return deleted_count;
 }
 
 bool fleet_claim(Job *job, FleetLease *lease) {
     Fleet *fleet = job->server->fleet;
+    lease->horizon_us = fleet ? fleet->ledger->horizon_us : 0;
     ValkeyLink *link = job->uses_cache ? fleet_borrow(fleet) : NULL;
     if (!link)
         return true;
@@ -134,7 +147,7 @@ void fleet_release(Job *job, FleetLease *lease) {
     if (!link)
         return;
     if (job->entry && !job->reports_failure)
-        send_result(fleet, link, job->entry);
+        send_result(fleet, link, job->entry, lease->horizon_us);
     if (lease->is_held)
         link_send(link, "DEL %s", fleet_key_name(fleet, "lease", &lease->key).text);
     fleet_give_back(fleet, link);

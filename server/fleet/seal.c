@@ -5,7 +5,7 @@
 
 #include <openssl/hmac.h>
 
-#define FORMAT_VERSION "1"
+#define FORMAT_VERSION "2"
 
 /* False when OpenSSL has no memory. */
 static bool sign(const Fleet *fleet, const char *name, Span payload, CacheKey *signature) {
@@ -48,6 +48,16 @@ Name fleet_bell_name(const Fleet *fleet) {
     return fleet_name_of(fleet, "bell", "jobs");
 }
 
+Name fleet_calls_name(const Fleet *fleet) {
+    return fleet_name_of(fleet, "bell", "calls");
+}
+
+Name fleet_answer_name(const Fleet *fleet, const char *call, const char *member) {
+    char rest[96];
+    snprintf(rest, sizeof rest, "%.48s:%.16s", call, member);
+    return fleet_name_of(fleet, "answer", rest);
+}
+
 Name fleet_servers_name(const Name *stream) {
     Name name;
     snprintf(name.text, sizeof name.text, "%.140s:servers", stream->text);
@@ -59,6 +69,17 @@ void fleet_seal(const Fleet *fleet, const Name *name, Span payload, Writer *seal
     sealed->failed |= !sign(fleet, name->text, payload, &signature);
     writer_append(sealed, &signature, sizeof signature);
     writer_append(sealed, payload.data, payload.size);
+}
+
+bool fleet_store(const Fleet *fleet, ValkeyLink *link, const Name *name, Span payload,
+                 unsigned long long life_ms) {
+    Writer sealed = {0};
+    fleet_seal(fleet, name, payload, &sealed);
+    bool is_queued = !sealed.failed;
+    if (is_queued)
+        link_send(link, "SET %s %b PX %llu", name->text, sealed.data, sealed.size, life_ms);
+    writer_free(&sealed);
+    return is_queued;
 }
 
 Span fleet_unseal(Fleet *fleet, const Name *name, Span sealed) {

@@ -2,6 +2,7 @@
 #include "server/jobs/compile.h"
 
 #include "compiler/compiler.h"
+#include "server/assembler/ptx_text.h"
 #include "server/jobs/choices.h"
 #include "server/jobs/occupancy.h"
 #include "server/jobs/ptx_outline.h"
@@ -24,7 +25,7 @@ typedef struct {
     Toolchain toolchain;
     char compiler[96];
     Writer options;
-    char kernel_names[CACHE_TEXT_LIMIT_BYTES];
+    Writer kernel_names;
 } Compile;
 
 /* Bytecode names its own files, and its callers often give it a temporary name. */
@@ -125,6 +126,10 @@ static void drop_idle_choices(Compile *compile) {
                                      : 0;
 }
 
+static const char *keep_text(Job *job, const char *text) {
+    return text ? job_keep(job, text, strlen(text)) : NULL;
+}
+
 static bool read_ir(Job *job, Compile *compile) {
     const Choices *choices = &compile->choices;
     CompileOptions options = {
@@ -151,6 +156,9 @@ static bool read_ir(Job *job, Compile *compile) {
         !compilation_canonical(compile->compilation, &canonical))
         return fail_compilation(job, compile);
     job->facts.input = cache_hash(canonical.data, canonical.size);
+    CompileOrigin origin = compilation_origin(compile->compilation);
+    job->facts.kernels = keep_text(job, origin.kernel);
+    job->source_path = span_of(keep_text(job, origin.file));
     return true;
 }
 
@@ -186,6 +194,8 @@ static bool read_ptx(Job *job, Compile *compile) {
         .kernel_count = outline.kernel_count,
     };
     job->facts.input = cache_hash(compile->source.data, compile->source.size);
+    job->facts.kernels = outline.kernel_count ? outline.kernels[0].name : NULL;
+    job->source_path = ptx_first_file(compile->source);
     return true;
 }
 
@@ -224,7 +234,6 @@ static bool prepare(Job *job) {
         .target = compile->choices.arch,
         .emit = compile->choices.emits_cubin ? "cubin" : "ptx",
         .compiler = compile->compiler,
-        .kernels = compile->kernel_names,
     };
     compile->is_ptx = compiler_input_is_ptx(compile->source.data, compile->source.size);
     if (compile->is_ptx && !read_ptx(job, compile))
@@ -287,15 +296,11 @@ static void put_kernel(Writer *result, const KernelInfo *kernel, const KernelRes
 }
 
 static void put_kernels(Writer *result, Compile *compile, const Assembly *assembly) {
-    size_t size = 0;
     put_array(result, "kernels");
     for (uint32_t i = 0; i < compile->output.kernel_count; i++) {
         const KernelInfo *kernel = &compile->output.kernels[i];
         put_kernel(result, kernel, assembly_find_kernel(assembly, kernel->name));
-        if (size < sizeof compile->kernel_names)
-            size +=
-                (size_t)snprintf(compile->kernel_names + size, sizeof compile->kernel_names - size,
-                                 i ? " %s" : "%s", kernel->name);
+        writer_printf(&compile->kernel_names, i ? " %s" : "%s", kernel->name);
     }
     put_end(result);
 }
@@ -320,6 +325,9 @@ static void put_result(Job *job, Compile *compile, const Assembly *assembly) {
     Writer *result = &job->result;
     put_text(result, "arch", compile->choices.arch);
     put_kernels(result, compile, assembly);
+    writer_append(&compile->kernel_names, "", 1);
+    result->failed |= compile->kernel_names.failed;
+    job->facts.kernels = compile->kernel_names.data;
     put_text(result, "validated",
              assembly ? (assembly->loaded ? "loaded" : "assembled")
                       : (compile->is_ptx ? "none" : "verified"));
@@ -328,10 +336,7 @@ static void put_result(Job *job, Compile *compile, const Assembly *assembly) {
                   assembly && assembly->log ? assembly->log : "");
     put_span(result, "log", (Span){text.data, text.size});
     if (assembly) {
-        text.size = 0;
-        writer_printf(&text, "%s %u.%u", assembler_kind_name(toolchain->kind),
-                      toolchain->release / 1000, toolchain->release % 1000 / 10);
-        put_span(result, "assembler", (Span){text.data, text.size});
+        put_text(result, "assembler", toolchain_title(toolchain).text);
         put_text(result, "toolchain", toolchain->identity);
     }
     result->failed |= text.failed;
@@ -341,10 +346,6 @@ static void put_result(Job *job, Compile *compile, const Assembly *assembly) {
         put_bytes(result, "output", assembly->cubin, assembly->cubin_size);
     else
         put_bytes(result, "output", output->ptx, output->ptx_size);
-}
-
-static const char *keep_text(Job *job, const char *text) {
-    return text ? job_keep(job, text, strlen(text)) : NULL;
 }
 
 static void keep_kernel(Job *job, KernelInfo *kernel) {
@@ -459,6 +460,7 @@ static void release(Job *job) {
     if (compile->compilation)
         compilation_destroy(compile->compilation);
     writer_free(&compile->options);
+    writer_free(&compile->kernel_names);
     free(compile);
 }
 

@@ -115,6 +115,8 @@ static void begin_result(Job *job) {
     cache_key_to_hex(&job->key.key, key);
     put_map(&job->result, NULL);
     put_text(&job->result, "key", key);
+    if (job->source_path.data)
+        put_span(&job->result, "source_path", job->source_path);
 }
 
 static Queue produce(Job *job, uint64_t started_ns) {

@@ -78,6 +78,7 @@ struct Job {
     /* For a method's code to write. */
     void *state;
     CacheFacts facts;
+    Span source_path; /* one that the key covers, if any, for explaining misses */
     bool needs_assembly;
     bool reports_failure; /* the result tells of one: it is not kept, and counts as an error */
     Writer result;

@@ -130,6 +130,8 @@ static bool prepare(Job *job) {
         .compiler = KILN_VERSION,
         .toolchain = run->toolchain.identity,
     };
+    if (kind_of(job->method->name) == ASSEMBLER_PTXAS)
+        job->source_path = ptx_first_file(run->source);
     Assembly failure = {0};
     bool found =
         find_toolchain(job, &run->toolchain, &failure) || job_set_assembly_error(job, &failure);
@@ -140,7 +142,7 @@ static bool prepare(Job *job) {
 static void name_kernels(Job *job, StandIn *run) {
     Span rest = run->toolchain.kind == ASSEMBLER_PTXAS ? run->source : span_of("");
     Span name;
-    while (run->kernel_names.size < CACHE_TEXT_LIMIT_BYTES && ptx_next_kernel(&rest, &name))
+    while (ptx_next_kernel(&rest, &name))
         writer_printf(&run->kernel_names, run->kernel_names.size ? " %.*s" : "%.*s", (int)name.size,
                       name.data);
     writer_append(&run->kernel_names, "", 1);
@@ -177,6 +179,7 @@ static bool assemble(Job *job) {
                job_set_assembly_error(job, &failure);
     if (ran) {
         name_kernels(job, run);
+        put_text(&job->result, "assembler", toolchain_title(&run->toolchain).text);
         put_uint(&job->result, "status", reply.status);
         put_printed(&job->result, "stdout", reply.standard_output);
         put_printed(&job->result, "stderr", reply.standard_error);

@@ -1,6 +1,7 @@
 /* Records timings and failures, and writes them for Prometheus. No label holds a user's text. */
 #include "server/monitor/metrics.h"
 
+#include "server/fleet/fleet.h"
 #include "server/jobs/jobs.h"
 
 #include <inttypes.h>
@@ -121,6 +122,8 @@ static void write_gauges(const Server *server, const CacheStats *stats, Writer *
         {"cache_disk_bytes", "Disk use of the cache", stats->disk_bytes},
         {"cache_disk_limit_bytes", "Cap on that disk use", stats->disk_limit_bytes},
         {"cache_healthy", "1 while new entries reach the disk", strcmp(stats->state, "ok") == 0},
+        {"fleet_alone", "1 while a server of a fleet has lost Valkey",
+         server->fleet && !fleet_is_joined(server->fleet)},
         {"uptime_seconds", "Time since the start",
          (uv_now(&server->loop) - server->started_ms) / 1000},
     };

@@ -78,6 +78,9 @@ Sample metrics_sample(const struct Server *server);
 /* Adds a sample to the history when one is due. */
 void metrics_tick(struct Server *server);
 
+/* Adds counters, sizes and states to an open map. Safe on any thread. */
+void stats_put(const struct Server *server, Writer *result);
+
 /* In Prometheus's text format. */
 void metrics_write(struct Server *server, Writer *text);
 void status_page_write(struct Server *server, Writer *html);

@@ -1,4 +1,5 @@
 /* The status page: one HTML document with inline SVG plots, and no script. */
+#include "server/fleet/fleet.h"
 #include "server/jobs/jobs.h"
 #include "server/monitor/metrics.h"
 
@@ -70,9 +71,16 @@ static void write_summary(Server *server, Writer *html) {
                   "</div><div><dt>Workers busy<dd>%u of %" PRIu64 "</div>"
                   "<div><dt>Jobs queued<dd>%u</div>"
                   "<div><dt>Cache (%s)<dd>%" PRIu64
-                  " entries<dd class=quiet>%.0f of %.0f MiB</div></dl>",
+                  " entries<dd class=quiet>%.0f of %.0f MiB</div>",
                   jobs.running, server->config.workers, jobs.queued, stats.state, stats.entries,
                   (double)stats.disk_bytes / 0x1p20, (double)stats.disk_limit_bytes / 0x1p20);
+    if (fleet_is_joined(server->fleet))
+        writer_printf(html, "<div id=fleet><dt>Fleet<dd>connected</div>");
+    else if (server->fleet)
+        writer_printf(
+            html,
+            "<div id=fleet><dt>Fleet<dd class=error>alone<dd class=quiet>Valkey is lost</div>");
+    writer_printf(html, "</dl>");
 }
 
 typedef enum { HIT_RATE, MISS_RATE, FAILURE_RATE, HIT_LATENCY, MISS_LATENCY } Series;

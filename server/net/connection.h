@@ -72,6 +72,8 @@ bool connection_present_token(Connection *connection, Span token);
 
 bool connections_start(Server *server);
 void connections_stop(Server *server);
+/* Sends an error with the id 0 to those who asked for the stop. */
+void connections_bid_farewell(Server *server, ErrorCode code, const char *message);
 uint32_t connections_count(const Server *server);
 void connections_check_timeouts(Server *server);
 void connections_recheck_tokens(Server *server);

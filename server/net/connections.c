@@ -4,6 +4,7 @@
 #include "server/jobs/jobs.h"
 #include "server/log.h"
 #include "server/net/tls.h"
+#include "server/reply.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -262,6 +263,17 @@ void connections_close_all(Server *server) {
         outbox_send(&connection->outbox, connection->fd, connection->tls);
         if (!connection->waits_for_the_exit || connection->outbox.count > 0)
             connection_close(connection);
+    }
+}
+
+void connections_bid_farewell(Server *server, ErrorCode code, const char *message) {
+    LIST_EACH(link, &server->connections->all) {
+        Connection *connection = CONNECTION_OF(link);
+        if (connection->waits_for_the_exit) {
+            Caller nobody = caller_of(connection);
+            reply_fail(&nobody, code, "%s", message);
+            outbox_send(&connection->outbox, connection->fd, connection->tls);
+        }
     }
 }
 

@@ -42,6 +42,14 @@ static bool count_match(void *context, const CacheRow *row) {
     return ++matches->count < 2;
 }
 
+bool query_refuse_prefix(Job *job, const char *prefix, int match_count) {
+    if (match_count > 1)
+        return job_set_error(job, ERROR_BAD_REQUEST, "several keys start with %s: give more digits",
+                             prefix);
+    return job_set_error(job, ERROR_NOT_FOUND, "no key starts with %s: `kiln ls` lists them",
+                         prefix);
+}
+
 CacheEntry *query_find_entry(Job *job) {
     CacheQuery query = {.order = CACHE_BY_ID};
     if (!query_read_filter(job, &query.filter))
@@ -54,11 +62,8 @@ CacheEntry *query_find_entry(Job *job) {
     else if (!query_check(job, cache_list(job->server->cache, &query, count_match, &matches)))
         return NULL;
     CacheEntry *entry = matches.count == 1 ? cache_peek(job->server->cache, &matches.key) : NULL;
-    if (matches.count > 1)
-        job_set_error(job, ERROR_BAD_REQUEST, "several keys start with %s: give more digits",
-                      prefix);
-    else if (!entry)
-        job_set_error(job, ERROR_NOT_FOUND, "no key starts with %s: `kiln ls` lists them", prefix);
+    if (!entry)
+        query_refuse_prefix(job, prefix, matches.count);
     return entry;
 }
 

@@ -6,6 +6,8 @@
 #include "server/query/query.h"
 #include "server/server.h"
 
+#define MAX_TOOLCHAINS 64
+
 /* X(parameter, member of CacheFilter) */
 #define TEXT_FILTERS(X)              \
     X("key", key_prefix)             \
@@ -26,6 +28,17 @@
 #define FILTER_PARAMETERS \
     TEXT_FILTERS(TEXT_FILTER_PARAMETER) NUMBER_FILTERS(NUMBER_FILTER_PARAMETER)
 
+/* Those that a fleet's methods take too. */
+// clang-format off
+#define LS_PARAMETERS                                                                 \
+    {"sort", PARAMETER_TEXT}, {"reverse", PARAMETER_BOOL}, {"limit", PARAMETER_UINT}, \
+    {"offset", PARAMETER_UINT}, FILTER_PARAMETERS
+#define EXPORT_PARAMETERS {"part", PARAMETER_UINT}, {"cursor", PARAMETER_UINT}, FILTER_PARAMETERS
+#define IMPORT_PARAMETERS                                                              \
+    {"data", PARAMETER_BYTES}, {"part", PARAMETER_UINT}, {"records", PARAMETER_BYTES}, \
+    {"keys", PARAMETER_BYTES},
+// clang-format on
+
 bool query_read_filter(Job *job, CacheFilter *filter);
 
 /* Passes on what a cache function returned. */
@@ -33,6 +46,11 @@ bool query_check(Job *job, const char *failure);
 
 /* The one entry whose key starts with the `key` parameter, to release. Null after an error. */
 CacheEntry *query_find_entry(Job *job);
+/* Fails the job, because none or several keys start with the prefix. */
+bool query_refuse_prefix(Job *job, const char *prefix, int match_count);
+
+/* The sum of one member of the results that fleet_call gave. */
+uint64_t query_sum(const msgpack_object *answers, const char *name);
 
 void query_put_key(Writer *writer, const char *name, const CacheKey *key);
 /* Adds members to an open map. */

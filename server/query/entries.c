@@ -1,10 +1,9 @@
-/* Listing, reading and removing entries. */
-#include "server/fleet/fleet.h"
+/* Listing and reading entries, and the upkeep of the database. */
 #include "server/query/common.h"
 
 #include <stdlib.h>
 
-enum { DEFAULT_ROWS = 1000, MAX_ROWS = 10000, MAX_TOOLCHAINS = 64 };
+enum { DEFAULT_ROWS = 1000, MAX_ROWS = 10000 };
 
 typedef struct {
     Writer *result;
@@ -57,11 +56,9 @@ static bool list_entries(Job *job) {
 
 static void put_members(Writer *result, const msgpack_object *map, bool with_output) {
     for (uint32_t i = 0; i < map->via.map.size; i++) {
-        Span name = value_bytes(&map->via.map.ptr[i].key);
-        char terminated[64];
-        snprintf(terminated, sizeof terminated, "%.*s", (int)name.size, name.data ? name.data : "");
-        if (with_output || !span_is(name, "output"))
-            put_object(result, terminated, &map->via.map.ptr[i].val);
+        const msgpack_object_kv *member = &map->via.map.ptr[i];
+        if (with_output || !span_is(value_bytes(&member->key), "output"))
+            put_object(result, member_name(member).text, &member->val);
     }
 }
 
@@ -100,46 +97,6 @@ static bool get_entry(Job *job) {
         put_members(&job->result, &value, true);
     cache_entry_release(entry);
     return found;
-}
-
-static bool narrows(const CacheFilter *filter) {
-#define X(name, member) || filter->member
-    return false TEXT_FILTERS(X) NUMBER_FILTERS(X);
-#undef X
-}
-
-static bool collect_key(void *keys, const CacheRow *row) {
-    writer_append(keys, &row->key, sizeof row->key);
-    return true;
-}
-
-/* Otherwise the next request would bring them straight back. */
-static void remove_from_fleet(Server *server, const CacheFilter *filter) {
-    Writer keys = {0};
-    cache_list(server->cache, &(CacheQuery){*filter, CACHE_BY_ID}, collect_key, &keys);
-    fleet_forget(server->fleet, (const CacheKey *)keys.data, keys.size / sizeof(CacheKey));
-    writer_free(&keys);
-}
-
-static bool remove_entries(Job *job) {
-    CacheFilter filter;
-    if (!query_read_filter(job, &filter))
-        return false;
-    if (!narrows(&filter) && !field_bool(&job->params, "all", false))
-        return job_set_error(job, ERROR_BAD_REQUEST, "say what to remove, or ask for all");
-    /* A prefix names one entry, so one that is too short must not take others with it. */
-    if (filter.key_prefix) {
-        CacheEntry *entry = query_find_entry(job);
-        cache_entry_release(entry);
-        if (!entry)
-            return false;
-    }
-    if (job->server->fleet)
-        remove_from_fleet(job->server, &filter);
-    uint64_t removed;
-    const char *failure = cache_remove(job->server->cache, &filter, &removed);
-    put_uint(&job->result, "removed", removed);
-    return query_check(job, failure);
 }
 
 static bool collect(Job *job) {
@@ -190,19 +147,14 @@ static bool list_toolchains(Job *job) {
     return true;
 }
 
-static const Parameter ls_parameters[] = {
-    {"sort", PARAMETER_TEXT},   {"reverse", PARAMETER_BOOL}, {"limit", PARAMETER_UINT},
-    {"offset", PARAMETER_UINT}, FILTER_PARAMETERS{0},
-};
+static const Parameter ls_parameters[] = {LS_PARAMETERS{0}};
 static const Parameter key_parameters[] = {{"key", PARAMETER_TEXT, .required = true}, {0}};
-static const Parameter rm_parameters[] = {{"all", PARAMETER_BOOL}, FILTER_PARAMETERS{0}};
 static const Parameter gc_parameters[] = {
     {"keep_bytes", PARAMETER_UINT}, {"min_idle_s", PARAMETER_UINT}, {0}};
 
 const Method ls_method = {"ls", ROLE_READ, ls_parameters, .query = list_entries};
 const Method show_method = {"show", ROLE_READ, key_parameters, .query = show_entry};
 const Method get_method = {"get", ROLE_READ, key_parameters, .query = get_entry};
-const Method rm_method = {"rm", ROLE_ADMIN, rm_parameters, .query = remove_entries};
 const Method gc_method = {"gc", ROLE_ADMIN, gc_parameters, .query = collect};
 const Method verify_method = {"verify", ROLE_ADMIN, .query = verify_entries};
 const Method toolchains_method = {"toolchains", ROLE_READ, .query = list_toolchains};

@@ -1,6 +1,8 @@
 /* Why a request misses: how its key differs from that of the nearest entry. */
 #include "server/jobs/compile.h"
-#include "server/query/common.h"
+#include "server/query/differences.h"
+
+#include <stdlib.h>
 
 typedef struct {
     const CacheFacts *wanted;
@@ -43,33 +45,29 @@ static bool find_nearest(Job *job, Search *search) {
     return query_check(job, cache_list(cache, &query, consider, search));
 }
 
-static void put_difference(Writer *result, const char *name, const char *wanted,
-                           const char *cached) {
-    if (cached && !differs(wanted, cached))
-        return;
-    put_map(result, NULL);
-    put_text(result, "field", name);
-    put_text(result, "wanted", wanted ? wanted : "");
-    put_text(result, "cached", cached);
-    put_end(result);
+static Subject subject_of_entry(Job *job, const CacheEntry *entry) {
+    msgpack_object value = {0};
+    value_unpack((const char *)entry->value, entry->size, &job->zone, &value);
+    return (Subject){&entry->facts, field_bytes(&value, "source_path"),
+                     field_bytes(&value, "assembler")};
 }
 
-/* With no entry to compare, all that can be said is that the input is new. */
-static void put_differences(Writer *result, const CacheFacts *wanted, const CacheEntry *nearest) {
-    char inputs[2][CACHE_KEY_HEX_BYTES];
-    cache_key_to_hex(&wanted->input, inputs[0]);
-    if (nearest)
-        cache_key_to_hex(&nearest->facts.input, inputs[1]);
-    put_difference(result, "input", inputs[0], nearest ? inputs[1] : NULL);
-    if (!nearest)
-        return;
-#define X(member) \
-    put_difference(result, query_field_name(#member), wanted->member, nearest->facts.member);
-    CACHE_KEY_FIELDS(X)
-#undef X
+static Subject subject_of_request(Job *job) {
+    Subject subject = {&job->facts, job->source_path};
+    Toolchain *toolchains =
+        job->facts.toolchain ? malloc(MAX_TOOLCHAINS * sizeof *toolchains) : NULL;
+    size_t count =
+        toolchains ? assemblers_list(job->server->assemblers, toolchains, MAX_TOOLCHAINS) : 0;
+    for (size_t i = 0; i < count; i++) {
+        ToolchainTitle title = toolchain_title(&toolchains[i]);
+        if (!differs(job->facts.toolchain, toolchains[i].identity))
+            subject.assembler = span_of(job_keep(job, title.text, strlen(title.text)));
+    }
+    free(toolchains);
+    return subject;
 }
 
-static bool explain(Job *job, Search *search, bool hit) {
+static bool explain(Job *job, Search *search, const Subject *wanted, bool hit) {
     if (!hit && !find_nearest(job, search))
         return false;
     CacheEntry *nearest =
@@ -81,8 +79,9 @@ static bool explain(Job *job, Search *search, bool hit) {
     else
         put_nil(&job->result, "nearest");
     put_array(&job->result, "differences");
+    Subject cached = nearest ? subject_of_entry(job, nearest) : (Subject){0};
     if (!hit)
-        put_differences(&job->result, search->wanted, nearest);
+        differences_put(&job->result, wanted, nearest ? &cached : NULL);
     put_end(&job->result);
     cache_entry_release(nearest);
     return true;
@@ -95,7 +94,8 @@ static bool explain_request(Job *job) {
         Search search = {&job->facts, cache_key(&job->facts), INT64_MAX};
         CacheEntry *entry = cache_peek(job->server->cache, &search.key);
         cache_entry_release(entry);
-        explained = explain(job, &search, entry != NULL);
+        Subject wanted = subject_of_request(job);
+        explained = explain(job, &search, &wanted, entry != NULL);
     }
     if (job->state)
         kind->release(job);
@@ -124,7 +124,8 @@ static bool explain_entry(Job *job) {
         return !job->failure.code && job_set_error(job, ERROR_NOT_FOUND, "the cache is empty");
     search.wanted = &entry->facts;
     search.key = entry->key;
-    bool explained = explain(job, &search, false);
+    Subject wanted = subject_of_entry(job, entry);
+    bool explained = explain(job, &search, &wanted, false);
     cache_entry_release(entry);
     return explained;
 }

@@ -5,11 +5,13 @@
 #include "server/methods.h"
 
 // clang-format off
-#define QUERY_METHODS(X)                                                       \
-    X(ls) X(show) X(get) X(rm) X(gc) X(verify) X(toolchains) /* entries.c */   \
-    X(explain) X(explain_entry)                              /* explain.c */   \
-    X(export) X(import)                                      /* bundles.c */   \
-    X(cache_get) X(cache_put)                                /* files.c */
+#define QUERY_METHODS(X)                                                           \
+    X(ls) X(show) X(get) X(gc) X(verify) X(toolchains)         /* entries.c */     \
+    X(rm)                                                      /* removal.c */     \
+    X(explain) X(explain_entry)                                /* explain.c */     \
+    X(export) X(import)                                        /* bundles.c */     \
+    X(cache_get) X(cache_put)                                  /* files.c */       \
+    X(fleet_ls) X(fleet_export) X(fleet_import) X(fleet_stats) /* fleet.c */
 // clang-format on
 
 #define X(name) extern const Method name##_method;

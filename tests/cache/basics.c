@@ -123,7 +123,7 @@ static void fill_under_cap(unsigned count, size_t size, uint64_t cap_bytes) {
     cr_assert_leq(peak_bytes, cap_bytes * 11 / 10);
     uint64_t bytes = folder_bytes(&file_count);
     cr_assert(bytes <= cap_bytes * 11 / 10 && bytes >= cap_bytes * 8 / 10, "%lu", bytes);
-    cr_assert_leq(file_count, 3);
+    cr_assert_leq(file_count, 4);
     cr_assert_eq(counter(COUNTER_DROPPED_WRITES), 0);
     cr_assert_eq(counter(COUNTER_EVICTIONS) + cache_stats(cache).entries, count);
     reopen_with(cap_bytes, MEBIBYTE);

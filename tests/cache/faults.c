@@ -74,7 +74,7 @@ Test(faults, whichever_field_of_the_header_is_wrong_the_cache_works_again) {
     for (size_t i = 0; i < sizeof offsets / sizeof *offsets; i++) {
         off_t offset = offsets[i];
         unlink(in_folder("cache.db"));
-        unlink(in_folder("cache-v1.db"));
+        unlink(in_folder("cache-v2.db"));
         store_two_and_close();
         int file = open(in_folder("cache.db"), O_RDWR);
         uint8_t byte;
@@ -278,19 +278,19 @@ Test(faults, a_read_only_cache_gives_hits_and_one_warning) {
     cr_assert_eq(warning_count, 1);
 }
 
-static bool pretend_nfs;
+static uint32_t pretended_type;
 
 /* Takes the place of the C library's. */
 int statfs(const char *file, struct statfs *buf) {
     int result = (int)syscall(SYS_statfs, file, buf);
-    if (pretend_nfs)
-        buf->f_type = 0x6969;
+    if (pretended_type)
+        buf->f_type = pretended_type;
     return result;
 }
 
-Test(faults, there_is_no_write_ahead_log_on_nfs) {
+static void expect_no_write_ahead_log(uint32_t type) {
     store_two_and_close();
-    pretend_nfs = true;
+    pretended_type = type;
     reopen();
     put(3, 100);
     cr_assert_null(cache_flush(cache));
@@ -299,6 +299,22 @@ Test(faults, there_is_no_write_ahead_log_on_nfs) {
     cr_assert_eq(warning_count, 1);
     reopen();
     cr_assert(has(1) && has(3) && cache_stats(cache).network_filesystem);
+}
+
+Test(faults, there_is_no_write_ahead_log_on_nfs) {
+    expect_no_write_ahead_log(0x6969);
+}
+
+Test(faults, there_is_no_write_ahead_log_on_fuse) {
+    expect_no_write_ahead_log(0x65735546);
+}
+
+Test(faults, there_is_no_write_ahead_log_on_gfs2) {
+    expect_no_write_ahead_log(0x01161970);
+}
+
+Test(faults, there_is_no_write_ahead_log_on_ocfs2) {
+    expect_no_write_ahead_log(0x7461636f);
 }
 
 static _Atomic uint64_t disk_bytes = UINT64_MAX;
@@ -310,7 +326,11 @@ static bool has_room_to_grow(int file, off_t end) {
            folder_bytes(&file_count) + (uint64_t)(end - status.st_size) <= disk_bytes;
 }
 
+static atomic_int writes_until_crash;
+
 static ssize_t write_to_small_disk(int file, const void *data, size_t size, off_t offset) {
+    if (atomic_fetch_sub(&writes_until_crash, 1) == 1)
+        raise(SIGKILL);
     if (has_room_to_grow(file, offset + (off_t)size))
         return pwrite(file, data, size, offset);
     errno = ENOSPC;
@@ -372,6 +392,88 @@ Test(faults, removing_works_with_no_free_byte_from_the_start) {
     CacheVerdict verdict;
     cr_assert_null(cache_verify(cache, &verdict));
     cr_assert(verdict.checked == 151 && !verdict.damaged && !verdict.file_damaged);
+}
+
+/* Returns whether the child was killed before it was done. */
+static bool crash_on_full_disk(int write_count, bool collects) {
+    pid_t child = fork();
+    if (child == 0) {
+        size_t file_count;
+        uint64_t removed;
+        use_small_disk(folder_bytes(&file_count));
+        reopen();
+        writes_until_crash = write_count;
+        const char *failure =
+            collects ? cache_collect(cache, 300000, &removed)
+                     : cache_remove(cache, &(CacheFilter){.target = "sm_90"}, &removed);
+        _exit(failure || removed == 0);
+    }
+    int status;
+    waitpid(child, &status, 0);
+    cr_assert(WIFSIGNALED(status) || WEXITSTATUS(status) == 0);
+    return WIFSIGNALED(status);
+}
+
+static void crash_at_every_stage(bool collects) {
+    bool crashed = true;
+    int round = 0;
+    for (; crashed; round++) {
+        reopen();
+        for (unsigned i = 0; i < 80; i++)
+            put(i, 5000);
+        close_cache();
+        crashed = crash_on_full_disk(1 + 17 * round, collects);
+        reopen();
+        CacheVerdict verdict;
+        cr_assert_null(cache_verify(cache, &verdict));
+        cr_assert(!verdict.damaged && !verdict.file_damaged, "in round %d", round);
+        for (unsigned i = collects ? 60 : 0; i < 80; i += 2)
+            cr_assert(has(i), "entry %u, in round %d", i, round);
+    }
+    cr_assert_gt(round, 5);
+}
+
+Test(faults, a_crash_while_removing_from_a_full_disk_costs_no_other_entry) {
+    crash_at_every_stage(false);
+}
+
+Test(faults, a_crash_while_collecting_on_a_full_disk_costs_no_other_entry) {
+    crash_at_every_stage(true);
+}
+
+Test(faults, closing_saves_what_a_full_disk_dropped_or_counts_it) {
+    for (int has_room = 0; has_room <= 1; has_room++) {
+        reopen();
+        limit_file_size(100000);
+        put(1, 200000);
+        cr_assert_not_null(cache_flush(cache));
+        if (has_room)
+            limit_file_size(RLIM_INFINITY);
+        uint64_t unsaved_count = cache_close(cache);
+        cache = NULL;
+        limit_file_size(RLIM_INFINITY);
+        reopen();
+        cr_assert_eq(unsaved_count, !has_room);
+        cr_assert_eq(has(1), has_room);
+    }
+}
+
+Test(faults, a_database_set_aside_counts_towards_the_cap) {
+    const uint64_t cap_bytes = 2 * MEBIBYTE;
+    for (int round = 0; round < 2; round++) {
+        reopen_with(cap_bytes, MEBIBYTE);
+        cr_assert_eq(access(in_folder("cache.db.damaged"), F_OK) == 0, round == 1);
+        cr_assert_eq(cache_stats(cache).disk_bytes > MEBIBYTE, round == 1);
+        for (unsigned i = 0; i < 200; i++) {
+            size_t file_count;
+            put(i, 10000);
+            cache_flush(cache);
+            cr_assert_leq(folder_bytes(&file_count), cap_bytes * 11 / 10);
+        }
+        cr_assert(has(100));
+        close_cache();
+        overwrite(0, 100);
+    }
 }
 
 static atomic_int writes_until_fault;

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #define MEBIBYTE (1u << 20)
+#define RESERVE_BYTES (256u << 10)
 
 extern char folder[64];
 extern Cache *cache;

@@ -76,7 +76,7 @@ Test(queries, collecting_gives_space_back_and_keeps_the_recent) {
     uint64_t removed;
     size_t file_count;
     cr_assert_null(cache_collect(cache, MEBIBYTE, &removed));
-    cr_assert_leq(folder_bytes(&file_count), MEBIBYTE * 11 / 10);
+    cr_assert_leq(folder_bytes(&file_count), MEBIBYTE * 11 / 10 + RESERVE_BYTES);
     cr_assert_eq(removed + cache_stats(cache).entries, 206);
     cr_assert(has(1) && has(209) && has(190) && !has(10));
 }
@@ -100,10 +100,9 @@ Test(queries, verifying_finds_damage_that_no_lookup_meets) {
     cr_assert_eq(access(in_folder("cache.db.damaged"), F_OK), 0);
 }
 
-static const char *store_entry(void *context, CacheEntry *entry) {
+static void store_entry(void *context, CacheEntry *entry) {
     (void)context;
     cache_put(cache, entry);
-    return NULL;
 }
 
 Test(queries, a_bundle_of_several_parts_restores_every_entry) {
@@ -111,10 +110,10 @@ Test(queries, a_bundle_of_several_parts_restores_every_entry) {
         put(i, 100000);
     BundlePart parts[8];
     uint32_t count = 0;
-    CacheFilter filter = {0};
+    uint64_t cursor = 0;
     do {
-        cr_assert_null(bundle_export(cache, &filter, count, &parts[count]));
-        filter.after_id = parts[count].last_id;
+        cr_assert_null(bundle_export(cache, &(CacheFilter){0}, count, cursor, &parts[count]));
+        cursor = parts[count].cursor;
     } while (!parts[count++].last);
     cr_assert_eq(count, 3);
 
@@ -125,23 +124,24 @@ Test(queries, a_bundle_of_several_parts_restores_every_entry) {
     for (uint32_t i = 0; i < count; i++) {
         cr_assert_null(bundle_read(parts[i].data, parts[i].size, i, store_entry, NULL, &progress));
         cr_assert(progress.part_bytes == parts[i].size && progress.last == (i + 1 == count));
-        free(parts[i].data);
+        bundle_part_free(&parts[i]);
     }
     cr_assert_eq(cache_stats(cache).entries, 36);
     cr_assert(has(1) && has(39));
 }
 
-Test(queries, a_part_flipped_or_cut_anywhere_imports_nothing) {
+Test(queries, a_part_flipped_or_cut_anywhere_is_noticed) {
     BundlePart part;
     BundleProgress progress;
-    cr_assert_null(bundle_export(cache, &(CacheFilter){.max_size_bytes = 200}, 0, &part));
+    cr_assert_null(bundle_export(cache, &(CacheFilter){.max_size_bytes = 200}, 0, 0, &part));
     for (size_t i = 0; i < part.size; i++) {
         cr_assert_null(bundle_read(part.data, i, 0, store_entry, NULL, &progress));
         cr_assert(progress.part_bytes > i && progress.entry_count == 0);
         part.data[i] ^= 1;
         const char *failure = bundle_read(part.data, part.size, 0, store_entry, NULL, &progress);
-        cr_assert((failure || progress.part_bytes > part.size) && progress.entry_count == 0);
+        cr_assert(failure || progress.part_bytes > part.size || progress.damaged_count > 0);
+        cr_assert(has(1) && has(2));
         part.data[i] ^= 1;
     }
-    free(part.data);
+    bundle_part_free(&part);
 }

@@ -5,11 +5,10 @@ import os
 import random
 import resource
 import sqlite3
-import subprocess
 import time
 
 import pytest
-from support import program, sample_ptx, wait_until
+from support import sample_ptx, wait_until
 from support.toolchains import fake_ptxas
 
 
@@ -70,12 +69,7 @@ def test_a_damaged_entry_is_a_counted_miss(server, damage):
 def test_a_read_only_cache_gives_hits_and_one_warning(server):
     cached(server, 1)
     server.stop()
-    if os.geteuid() == 0:  # Permissions mean nothing to root while it has this capability.
-        server.launcher = ["setpriv", "--inh-caps=-dac_override", "--bounding-set=-dac_override"]
-        if subprocess.run(
-            [*server.launcher, program("kilnd"), "--help"], capture_output=True
-        ).returncode:
-            pytest.skip("root cannot give up its right to write anywhere")
+    server.obey_permissions()
     (server.cache_dir / "cache.db").chmod(0o444)
     server.cache_dir.chmod(0o555)
     try:
@@ -138,5 +132,5 @@ def test_100000_entries_keep_to_the_cap(start_server):
             for request in ids:
                 client.wait(request)
             files = list(server.cache_dir.iterdir())
-            assert len(files) == 3 and sum(map(os.path.getsize, files)) <= cap * 1.1
+            assert len(files) == 4 and sum(map(os.path.getsize, files)) <= cap * 1.1
     assert sum(map(os.path.getsize, files)) >= cap * 0.9

@@ -110,11 +110,13 @@ def test_explain_names_the_field(start_server, run, scratch):
     assert "is a hit" in run("kiln", "explain", source, *flags[:4], server=server).stdout
     assert explain(source, *flags[:4], "-O1") == ["options"]
     said = run("kiln", "explain", source, *flags[:4], "--arch", "sm_86", server=server).stdout
-    assert "target" in said and "sm_86  (cached: sm_75)" in said
+    assert "target" in said and "sm_86, not sm_75" in said
 
     old = identity(ptxas)
     fake_ptxas(scratch, release="13.1")
     assert explain(source, *flags[:4]) == ["toolchain"]
+    said = run("kiln", "explain", source, *flags[:4], server=server).stdout
+    assert "ptxas 13.1, not ptxas 13.0" in said
     run("kiln", "compile", source, *flags, server=server)
     assert explain() == ["toolchain"]
     source.write_text(sample_ptx(value=7))
@@ -122,6 +124,45 @@ def test_explain_names_the_field(start_server, run, scratch):
     assert explain() == ["input"]
     assert server.call("stats")["misses"] == 3
     assert server.call("rm", toolchain=old[:8]) == {"removed": 1}
+
+
+def test_explain_says_what_differs_in_words(start_server, run, scratch):
+    older, newer = fake_ptxas(scratch), fake_ptxas(scratch, release="13.1", name="newer")
+    patched = fake_ptxas(scratch, ": patched", release="13.1", name="patched")
+    server = start_server("--toolchain", older, "--toolchain", newer, "--toolchain", patched)
+
+    def said(*args):
+        return run("kiln", "explain", *args, server=server).stdout
+
+    old, new = scratch / "old" / "add.kir", scratch / "new" / "add.kir"
+    for path in old, new:
+        path.parent.mkdir()
+        path.write_text((ROOT / "examples/vector_add.kir").read_text())
+    run("kiln", "compile", old, "--lineinfo", "-O3", server=server)
+    assert "adds -O1 --precise-math, and drops -O3" in said(
+        old, "--lineinfo", "-O1", "--precise-math"
+    )
+    assert f"the source path is {new}, not {old}" in said(new, "--lineinfo", "-O3")
+    run("kiln", "compile", new, "--lineinfo", "-O3", server=server)
+    assert f"the source path is {new}, not {old}" in said()
+
+    def assemble(ptxas, path="/a/k.cu"):
+        source = sample_ptx() + f'.file 1 "{path}"\n'
+        server.call("ptxas", source=source, args=["-arch=sm_80"], toolchain=identity(ptxas))
+        return said()
+
+    assemble(older)
+    assert "ptxas 13.1, not ptxas 13.0" in assemble(newer)
+    assert "another build of ptxas 13.1" in assemble(patched)
+    assert "the source path is /b/k.cu, not /a/k.cu" in assemble(patched, "/b/k.cu")
+
+
+def test_a_module_is_found_by_the_last_of_many_kernels(kiln, rpc):
+    names = [f"a_kernel_with_a_long_generated_name_{number}" for number in range(500)]
+    kernels = "".join(f"thread kernel {name}() block=[1] {{\n}}\n" for name in names)
+    rpc.call("compile", source="kiln 1\n" + kernels)
+    (entry,) = kiln.json("ls", "--kernel", names[-1])["entries"]
+    assert entry["kernel_names"] == names
 
 
 def test_a_bundle_warms_another_server(kiln, keys, rpc, start_server, scratch):
@@ -153,7 +194,7 @@ def test_a_bundle_of_the_first_version_is_still_read(kiln, rpc):
     [
         (lambda data: data[:-1], "cut short"),
         (lambda data: b"", "cut short"),
-        (lambda data: data[:100] + bytes([data[100] ^ 1]) + data[101:], "damaged"),
+        (lambda data: data[:12] + b"\x01" + data[13:], "damaged"),
         (lambda data: data[:8] + b"\x09" + data[9:], "version"),
         (lambda data: b"PK" + data, "not a bundle"),
     ],

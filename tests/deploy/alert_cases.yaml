@@ -11,6 +11,8 @@ tests:
       - {series: 'kiln_jobs_queued{instance="b"}', values: 5x30}
       - {series: 'kiln_workers{instance="a"}', values: 4x30}
       - {series: 'kiln_workers{instance="b"}', values: 4x30}
+      - {series: 'kiln_fleet_alone{instance="a"}', values: 1x30}
+      - {series: 'kiln_fleet_alone{instance="b"}', values: 0x30}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -18,3 +20,4 @@ tests:
           - {labels: '{alertname="KilnDown", instance="a"}', value: 1}
           - {labels: '{alertname="KilnFailing", instance="a"}', value: 1}
           - {labels: '{alertname="KilnSaturated", instance="a"}', value: 1}
+          - {labels: '{alertname="KilnValkeyLost", instance="a"}', value: 1}

@@ -1,116 +1,15 @@
 """Several real servers around a real Valkey or Redis, all on loopback."""
 
-import contextlib
 import re
 import signal
 import socket
 import subprocess
 
 import pytest
-from fleet.valkey import SlowRelay, Valkey
+from fleet.farm import await_state, ptx_from, total
+from fleet.valkey import Relay
 from support import ROOT, RpcClient, RpcError, free_port, program, sample_ptx, wait_until
-from support.toolchains import fake_ptxas, identity
-
-# Says which server runs it, and waits while the test holds the gate shut.
-GATED = """
-cut -d ' ' -f 4 /proc/$PPID/stat >> "$here/runs"
-while [ -e "$here/gate" ]; do sleep 0.05; done
-"""
-
-
-class Farm:
-    """Servers of one worker each, which share one ptxas."""
-
-    def __init__(self, folder, start_server, valkey):
-        self.folder, self.start_server, self.valkey = folder, start_server, valkey
-        self.ptxas = fake_ptxas(folder, GATED)
-        self.gate = folder / "gate"
-        self.secret = folder / "secret"
-        self.secret.write_text("a secret that only this test knows\n")
-        self.clients = contextlib.ExitStack()
-
-    def add(self, *flags, ptxas=None, url=None, state="connected"):
-        server = self.start_server(
-            *("--workers", 1, "--toolchain", ptxas or self.ptxas),
-            *("--fleet", url or self.valkey.url, "--fleet-secret-file", self.secret),
-            # A busy machine must not pass for a slow Valkey.
-            *(flags if "--fleet-timeout" in flags else (*flags, "--fleet-timeout", "10s")),
-        )
-        await_state(server, state)
-        return server
-
-    def three(self, *flags):
-        return [self.add(*flags) for _ in range(3)]
-
-    def add_without_the_toolchain(self):
-        return self.add(ptxas=fake_ptxas(self.folder, release="12.0", name="other"))
-
-    def ask(self, server, value):
-        """Sends a request for a cubin. Returns a function that waits for it and checks it."""
-        client = self.clients.enter_context(server.connect())
-        source = sample_ptx(value=value)
-        request = client.send(
-            "compile",
-            source=source,
-            emit="cubin",
-            assembler="ptxas",
-            toolchain=identity(self.ptxas),
-        )
-
-        def answer():
-            reply = client.wait(request)
-            assert reply["output"][64:] == source.encode()
-            return reply["cached"]
-
-        return answer
-
-    def await_runs(self, count):
-        """The process ids of the servers that have started the assembler, in order."""
-        runs = self.folder / "runs"
-        wait_until(lambda: runs.exists() and len(runs.read_text().split()) >= count, "assemblers")
-        return [int(word) for word in runs.read_text().split()]
-
-    def await_empty_streams(self):
-        streams = [key for key in self.valkey.keys("jobs") if not key.endswith(b"servers")]
-        wait_until(lambda: not any(self.valkey("XLEN", key) for key in streams), "empty streams")
-
-    def await_offer_of_toolchain(self):
-        pattern = f"*:{identity(self.ptxas)[:8]}:servers"
-        wait_until(lambda: self.valkey("KEYS", pattern), "a server to offer the toolchain")
-
-
-def await_state(server, state):
-    wait_until(lambda: server.call("stats")["fleet"] == state, f"the server to be {state}")
-
-
-def total(servers, counter):
-    return sum(server.call("stats")[counter] for server in servers)
-
-
-def ptx_from(server, value):
-    reply = server.call("compile", source=sample_ptx(value=value))
-    assert reply["output"].decode() == sample_ptx(value=value)
-    return reply["cached"]
-
-
-@pytest.fixture
-def start_farm(scratch, start_server):
-    with contextlib.ExitStack() as stack:
-
-        def start(*settings):
-            valkey = Valkey(scratch, *settings).start()
-            stack.callback(valkey.stop)
-            farm = Farm(scratch, start_server, valkey)
-            stack.enter_context(farm.clients)
-            stack.callback(farm.gate.unlink, missing_ok=True)
-            return farm
-
-        yield start
-
-
-@pytest.fixture
-def farm(start_farm):
-    return start_farm()
+from support.toolchains import identity
 
 
 def test_a_result_is_shared_with_a_ttl_and_kept_locally(farm):
@@ -165,7 +64,7 @@ def test_a_burst_to_one_server_spreads_to_the_others(farm):
 
 
 def test_queued_assemblies_spread_through_a_distant_valkey(farm):
-    with SlowRelay(farm.valkey.port) as relay:
+    with Relay(farm.valkey.port) as relay:
         relay.delay = 0.02
         busy = farm.add(url=relay.url)
         # A server's estimate of the distance rises over several pings.
@@ -339,7 +238,7 @@ def test_servers_work_alone_and_rejoin(farm, trouble):
 
 
 def test_a_slow_valkey_is_left_and_rejoined(farm):
-    with SlowRelay(farm.valkey.port) as relay:
+    with Relay(farm.valkey.port) as relay:
         server = farm.add("--fleet-timeout", "4s", url=relay.url)
         relay.delay = 0.9
         assert ptx_from(server, 1) == "miss"
@@ -417,6 +316,7 @@ def test_passwords_and_acl_users_work_and_stay_out_of_the_log(start_farm):
     refused = farm.add(url=f"redis://kiln:wrong-password@{place}", state="alone")
     servers = by_password, by_user, refused
     assert [ptx_from(server, 1) for server in servers] == ["miss", "hit", "miss"]
+    assert len(by_user.call("rm", all=True)["servers"]) == 2
     farm.gate.touch()
     answers = [farm.ask(by_password, value) for value in range(2)]
     assert by_user.pid in farm.await_runs(2)

@@ -53,14 +53,17 @@ class Valkey:
         return self("KEYS", f"kiln:*:{kind}:*")
 
 
-class SlowRelay(socketserver.ThreadingTCPServer):
-    """Stands before a Valkey, and holds each reply back for `delay` seconds."""
+class Relay(socketserver.ThreadingTCPServer):
+    """Stands before a Valkey, and holds each reply back for `delay` seconds.
+
+    While `is_cut`, it drops every connection. A new `valkey_port` is for new connections only.
+    """
 
     daemon_threads = True
 
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
-        self.valkey_port, self.delay = port, 0
+        self.valkey_port, self.delay, self.is_cut = port, 0, False
         self.url = f"redis://127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -72,7 +75,7 @@ class SlowRelay(socketserver.ThreadingTCPServer):
     def relay(self, client, valkey):
         while True:
             source = select.select([client, valkey], [], [])[0][0]
-            if not (data := source.recv(1 << 16)):
+            if not (data := source.recv(1 << 16)) or self.is_cut:
                 return
             time.sleep(self.delay if source is valkey else 0)
             (client if source is valkey else valkey).sendall(data)

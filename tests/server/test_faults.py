@@ -109,7 +109,11 @@ def test_a_cache_on_nfs_has_one_warning_and_no_write_ahead_log(start_server):
     server = start_server(env=injecting("network"))
     server.call("compile", source=sample_ptx())
     assert len(server.call("ls")["entries"]) == 1
-    assert {path.name for path in server.cache_dir.iterdir()} == {"cache.db", "cache.db-journal"}
+    assert {path.name for path in server.cache_dir.iterdir()} == {
+        "cache.db",
+        "cache.db-journal",
+        "cache.db.reserve",
+    }
     assert server.log.count("warning:") == server.log.count("network file system") == 1
     server.stop()
     assert server.start().call("compile", source=sample_ptx())["cached"] == "hit"

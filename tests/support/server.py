@@ -112,6 +112,17 @@ class Server:
         self.call("stats")  # Answered only once every listener is open.
         return self
 
+    def obey_permissions(self) -> None:
+        """From its next start. They mean nothing to root while it has this capability."""
+        if os.geteuid() != 0:
+            return
+        self.launcher = ["setpriv", "--inh-caps=-dac_override", "--bounding-set=-dac_override"]
+        trial = subprocess.run([*self.launcher, program("kilnd"), "--help"], capture_output=True)
+        if trial.returncode:
+            import pytest  # Benchmarks use this module without it.
+
+            pytest.skip("root cannot give up its right to write anywhere")
+
     def _listening(self) -> bool:
         if self.process.poll() is not None:
             status, self.process = self.process.returncode, None

@@ -75,7 +75,7 @@ class Session:
             raise CompileError("limit", "the request is larger than the limit of 64 MiB: split it")
         is_due = self._failures and time.monotonic() - self._failed_at > _RETURN_AFTER_SECONDS
         is_inherited = self._connection and self._connection.is_inherited
-        self._is_bound = method in _BOUND_METHODS
+        self._is_bound = method in _BOUND_METHODS or method.startswith("fleet_")
         must_return = self._is_bound and self._failures
         if not self._pending and (is_due or is_inherited or must_return or not self._routes):
             self._start_afresh()

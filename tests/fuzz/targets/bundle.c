@@ -9,10 +9,9 @@
 
 #define RECORD_START 28 /* after the part's header and the record's size */
 
-static const char *visit(void *context, CacheEntry *entry) {
+static void visit(void *context, CacheEntry *entry) {
     (void)context;
     cache_hash(entry->value, entry->size);
-    return NULL;
 }
 
 static void read_bundle(const uint8_t *bytes, size_t size) {

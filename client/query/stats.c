@@ -1,0 +1,53 @@
+/* `kiln stats`. */
+#include "client/query/audience.h"
+
+#include <inttypes.h>
+
+static void print_line(const char *name, Span text) {
+    printf("%-11s ", name);
+    print_cell(text, 0);
+    putchar('\n');
+}
+
+static void print_stats(const msgpack_object *stats) {
+    static const char *const counters[] = {"hits",     "joined", "misses",
+                                           "compiles", "errors", "entries"};
+    for (size_t i = 0; i < sizeof counters / sizeof *counters; i++)
+        printf("%-11s %" PRIu64 "\n", counters[i], field_uint(stats, counters[i], 0));
+    printf("%-11s %s\n", "size", size_text(field_uint(stats, "bytes", 0)).text);
+    double spared = (double)(field_uint(stats, "hits", 0) + field_uint(stats, "joined", 0));
+    double requests = spared + (double)field_uint(stats, "misses", 0);
+    if (requests > 0)
+        printf("%-11s %.1f%%\n", "hit rate", 100 * spared / requests);
+    printf("%-11s %s\n", "time saved",
+           duration_text(field_double(stats, "saved_us", 0) / 1000).text);
+    if (field(stats, "fleet"))
+        print_line("fleet", field_bytes(stats, "fleet"));
+}
+
+static int run_stats(Invocation *call) {
+    Audience audience;
+    int status = audience_open(&audience, call);
+    if (!status && !audience.is_fleet) {
+        audience_begin(&audience, "stats", NULL);
+        status = audience_call(&audience);
+    }
+    for (size_t i = 0; i < audience.count; i++)
+        audience.members[i].entries = field_uint(audience.members[i].result, "entries", 0);
+    if (!status && cli_option(call, "json")) {
+        print_json(&audience.reply);
+    } else if (!status) {
+        print_line(audience.is_fleet ? "fleet of" : "server",
+                   span_of(session_route(call->session)->label));
+        print_stats(&audience.reply);
+    }
+    return audience_close(&audience, status);
+}
+
+const Command command_stats = {
+    .name = "stats",
+    .summary = "Show the server's hits, misses and cache size",
+    .examples = "kiln stats\nkiln stats --fleet --json --server tls:farm.example.com:7450",
+    .options = {fleet_options},
+    .run = run_stats,
+};
