@@ -3,7 +3,6 @@
 
 /* Every instruction has 8 columns. */
 #define COLUMN_BITS 3
-#define MOST_WARPGROUP_COLUMN_BITS 8
 #define SCALAR_STEP_BITS 2
 /* The fewest that a thread needs besides its accumulators. */
 #define WARPGROUP_SPARE_REGISTERS 32u
@@ -220,8 +219,6 @@ static const char *warpgroup_obstacle(const Plan *plan, const Op *op, const MmaP
         registers += 1u << smaller(accumulator_bits, PROMOTED_REGISTER_BITS);
     if (accumulator_bits > plan->register_limit_bits || registers > registers_for_each(plan, 1))
         return "the result does not fit the registers; use smaller tiles";
-    if (mma->columns.count > MOST_WARPGROUP_COLUMN_BITS)
-        return "it takes at most 256 columns; use narrower tiles";
     for (int side = 0; side < 2; side++) {
         if (tile_bits(mma->operands[side].root->type) != tile_bits(op->operands[side]->type))
             return "an operand is broadcast; load it whole";
