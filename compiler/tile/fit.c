@@ -71,9 +71,7 @@ static Strips choose_cut(Fit *fit, const Op *tile, bool may_recompute) {
         if (tile->type->shape[axis] == 1)
             continue;
         fit->attempts--;
-        Strips strips = strips_spread(fit->plan, tile, axis);
-        if (!strips.obstacle)
-            strips_schedule(&strips);
+        Strips strips = strips_plan(fit->plan, tile, axis);
         if (!strips.obstacle && strips.recomputes && !may_recompute)
             strips.obstacle = "it would be computed twice";
         bool is_better = !strips.obstacle && strips.repeated < best.repeated;

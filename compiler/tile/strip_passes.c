@@ -83,9 +83,18 @@ static bool meet_in_one_strip(const Strips *strips, const Op *left, const Op *ri
            accesses_share_tile(strips->plan, left, right);
 }
 
-static bool may_share_loop(const Strips *strips, const Op *op, const Arrival *token) {
-    bool only_reads = op_accesses_memory(op) && !op_writes(op);
-    return (only_reads && !token->writes) || meet_in_one_strip(strips, token->tile, op);
+/* Whether a cut op may run in the loop that makes its token. A loop or branch that only reads must
+ * not follow a write there, since its own token would not tell of that write. */
+static bool may_share_loop(const Schedule *schedule, const Op *op, const Arrival *token) {
+    if (op_is_control(op) && token->writes && !holds_write(schedule, op))
+        return false;
+    FOR_EACH_WITHIN(position, schedule, op) {
+        const Op *inner = op_at(schedule, position);
+        bool may_conflict = op_writes(inner) || (op_accesses_memory(inner) && token->writes);
+        if (may_conflict && !meet_in_one_strip(schedule->strips, token->tile, inner))
+            return false;
+    }
+    return true;
 }
 
 static uint32_t earliest_pass(const Schedule *schedule, const Op *op) {
@@ -98,7 +107,7 @@ static uint32_t earliest_pass(const Schedule *schedule, const Op *op) {
                 continue;
             const Arrival *arrival = &schedule->arrivals[operand->id];
             bool shares = operand->type == TYPE_TOKEN && op_is_cut(schedule->strips, op) &&
-                          may_share_loop(schedule->strips, op, arrival);
+                          may_share_loop(schedule, op, arrival);
             pass = larger(pass, arrival->pass + (arrival->is_from_loop && !shares));
         }
     }
@@ -178,8 +187,13 @@ static uint32_t place_ops(Schedule *schedule) {
 }
 
 /* Products and loops cost too much to run twice, and writes must not. */
-static bool runs_once(const Op *op) {
-    return op->code == OP_MMA || op_is_control(op) || op_writes(op);
+static bool runs_once(const Schedule *schedule, const Op *op) {
+    FOR_EACH_WITHIN(position, schedule, op) {
+        const Op *inner = op_at(schedule, position);
+        if (inner->code == OP_MMA || op_is_loop(inner) || op_writes(inner))
+            return true;
+    }
+    return false;
 }
 
 static bool is_ordered_with_passes(const Schedule *schedule, const Op *op) {
@@ -195,8 +209,10 @@ static void add_to_pass(Schedule *schedule, StripPass *pass, const Op *op, uint3
         return;
     bool is_foreign = op->parent != schedule->region;
     bool is_again = *listed != 0 || is_foreign;
-    if (runs_once(op) && is_again)
+    if (is_again && runs_once(schedule, op))
         strips_refuse(strips, "a product, loop or write would have to run twice");
+    if (is_foreign && op_is_control(op))
+        strips_refuse(strips, "it is made in one branch and needed inside another");
     if (is_foreign && is_ordered_with_passes(schedule, op))
         strips_refuse(strips, "its memory may change before it is loaded again");
     if (is_again && !plan_is_lazy(strips->plan, op)) {

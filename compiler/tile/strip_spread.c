@@ -1,7 +1,11 @@
 /* Spreads a cut from one tile to all that must be cut with it, and checks that each op allows it.
  *
  * The cut goes forward to every user, and backward to every large operand. A small operand stays
- * whole, and its strips are taken from it where they are needed. */
+ * whole, and its strips are taken from it where they are needed.
+ *
+ * A loop or branch may use a cut tile that was made outside it. At first it gets loops over strips
+ * of its own, which compute the tile again. Where the tile cannot be computed again, as a sum of
+ * products cannot, the loop or branch is cut too, and runs once for each strip. */
 #include "compiler/tile/strips.h"
 
 /* Up to four elements a thread cost too little to be worth cutting. */
@@ -25,6 +29,8 @@ typedef struct {
     Use **users;   /* by id */
     Use **feeders; /* by the id of an argument or result: the operands that are handed to it */
     LIST(const Op *) pending;
+    bool cuts_users; /* the loops and branches that use a cut tile from outside */
+    bool has_users;  /* whether there are any such */
 } Spread;
 
 static void add_use(Job *job, Use **list, const Op *op, uint32_t operand) {
@@ -182,8 +188,21 @@ static int axis_for_operand(const Op *op, uint32_t operand, int axis) {
     return NO_CUT;
 }
 
+/* The outermost loop or branch that holds the user and not the value, or null. */
+static const Op *control_between(const Op *value, const Op *user) {
+    const Op *outer = NULL;
+    for (const Region *region = user->parent; region->depth > value->parent->depth;
+         region = outer->parent)
+        outer = region->owner;
+    return outer && op_is_control(outer) ? outer : NULL;
+}
+
 static void spread_forward(Spread *spread, const Op *value, int axis) {
     for (const Use *use = spread->users[value->id]; use; use = use->next) {
+        const Op *control = control_between(value, use->op);
+        spread->has_users |= control != NULL;
+        if (control && spread->cuts_users)
+            strip_of(spread->strips, control)->op_axis = 0;
         const Op *target = flow_target(use->op, use->operand);
         if (target)
             cut_value(spread, target, axis);
@@ -256,20 +275,32 @@ static void check_ops(Strips *strips) {
         strips_refuse(strips, "its strips would be too narrow");
 }
 
-Strips strips_spread(const Plan *plan, const Op *tile, int axis) {
+static Strips try_cut(Spread *spread, const Plan *plan, const Op *tile, int axis) {
     uint32_t count = plan->function->value_count;
     Strips strips = {plan, SCRATCH_ARRAY(plan->job, StripValue, count), .most_bits = INDEX_BITS};
     for (uint32_t id = 0; id < count; id++)
         strips.values[id].axis = strips.values[id].op_axis = WHOLE;
-    Spread spread = {&strips};
-    list_uses(&spread);
-    cut_value(&spread, tile, axis);
-    while (spread.pending.count && !strips.obstacle) {
-        const Op *value = spread.pending.items[--spread.pending.count];
-        spread_backward(&spread, value, strip_of(&strips, value)->axis);
-        spread_forward(&spread, value, strip_of(&strips, value)->axis);
+    spread->strips = &strips;
+    list_uses(spread);
+    cut_value(spread, tile, axis);
+    while (spread->pending.count && !strips.obstacle) {
+        const Op *value = spread->pending.items[--spread->pending.count];
+        spread_backward(spread, value, strip_of(&strips, value)->axis);
+        spread_forward(spread, value, strip_of(&strips, value)->axis);
     }
+    spread->strips = NULL;
     if (!strips.obstacle)
         check_ops(&strips);
+    if (!strips.obstacle)
+        strips_schedule(&strips);
     return strips;
+}
+
+Strips strips_plan(const Plan *plan, const Op *tile, int axis) {
+    Spread spread = {0};
+    Strips first = try_cut(&spread, plan, tile, axis);
+    if (!first.obstacle || !spread.has_users)
+        return first;
+    Strips second = try_cut(&(Spread){.cuts_users = true}, plan, tile, axis);
+    return second.obstacle ? first : second;
 }

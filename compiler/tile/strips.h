@@ -82,11 +82,10 @@ static inline void strips_refuse(Strips *strips, const char *obstacle) {
         strips->obstacle = obstacle;
 }
 
-/* Each of these two sets `obstacle` if it fails. */
-
-/* strip_spread.c: finds every value and op that must be cut with this axis of the tile. */
-Strips strips_spread(const Plan *plan, const Op *tile, int axis);
-/* strip_passes.c: sorts the ops of each region into passes. */
+/* strip_spread.c: finds every value and op that must be cut with this axis of the tile, and
+ * schedules them. Sets `obstacle` if that fails. */
+Strips strips_plan(const Plan *plan, const Op *tile, int axis);
+/* strip_passes.c: sorts the ops of each region into passes, or sets `obstacle`. */
 void strips_schedule(Strips *strips);
 
 /* strip_mine.c: gives the kernel a new body, with 2^bits strips. */
