@@ -1,14 +1,16 @@
-/* Seeing through scripts that only forward to another program. */
+/* Seeing through scripts, to the files that really run. */
 #include "protocol/program.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#define MAX_SCRIPT_BYTES 4096
+#define MAX_SCRIPT_BYTES 16384
 #define MAX_FORWARDS 8
+#define DECLARATION "\n# kiln-depends:"
 #define BLANKS " \t"
 
 static ssize_t read_start(const char *path, char *start, size_t size) {
@@ -26,6 +28,9 @@ bool program_is_script(const char *path) {
 }
 
 static bool read_script(const char *path, char text[MAX_SCRIPT_BYTES]) {
+    struct stat file;
+    if (stat(path, &file) != 0 || file.st_size >= MAX_SCRIPT_BYTES)
+        return false;
     ssize_t size = read_start(path, text, MAX_SCRIPT_BYTES);
     if (size < 0 || size == MAX_SCRIPT_BYTES)
         return false;
@@ -83,4 +88,68 @@ bool program_resolve(const char *path, char program[PATH_MAX]) {
     char behind[PATH_MAX];
     program_behind(path, behind);
     return realpath(behind, program) != NULL;
+}
+
+static void add_part(ProgramParts *parts, const char *path) {
+    if (parts->count == PROGRAM_PART_LIMIT)
+        parts->is_incomplete = true;
+    else
+        program_behind(path, parts->paths[parts->count++]);
+}
+
+static void add_declared(ProgramParts *parts, char *script) {
+    for (char *line = script; (line = strstr(line, DECLARATION));) {
+        line += strlen(DECLARATION);
+        while (*(line += strspn(line, BLANKS)) && *line != '\n') {
+            char path[PATH_MAX];
+            int length = (int)strcspn(line, BLANKS "\n");
+            snprintf(path, sizeof path, "%.*s", length, line);
+            if (path[0] == '/' && access(path, R_OK) == 0)
+                add_part(parts, path);
+            else
+                parts->is_incomplete = true;
+            line += length;
+        }
+    }
+}
+
+static void add_beside_tileiras(ProgramParts *parts, const char *tileiras) {
+    /* The first place of libnvvm is a wheel's, and the second a toolkit's. */
+    static const char *const places[] = {"ptxas", "../lib/libnvvm.so.4",
+                                         "../nvvm/lib64/libnvvm.so.4",
+                                         "../nvvm/libdevice/libdevice.10.bc"};
+    char folder[PATH_MAX];
+    if (!realpath(tileiras, folder))
+        return;
+    *strrchr(folder, '/') = '\0';
+    for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
+        char path[PATH_MAX];
+        if (snprintf(path, sizeof path, "%s/%s", folder, places[i]) < PATH_MAX &&
+            access(path, R_OK) == 0)
+            add_part(parts, path);
+    }
+}
+
+void program_parts(const char *path, ProgramParts *parts) {
+    parts->count = 0;
+    parts->is_incomplete = false;
+    add_part(parts, path);
+    for (size_t i = 0; i < parts->count; i++) {
+        char text[MAX_SCRIPT_BYTES];
+        const char *part = parts->paths[i];
+        if (read_script(part, text))
+            add_declared(parts, text);
+        else if (strstr(basename(part), "tileiras"))
+            add_beside_tileiras(parts, part);
+    }
+}
+
+bool program_is_opaque(const ProgramParts *parts) {
+    for (size_t i = 0; i < parts->count; i++) {
+        char text[MAX_SCRIPT_BYTES];
+        const char *part = parts->paths[i];
+        if (program_is_script(part) && !(read_script(part, text) && strstr(text, DECLARATION)))
+            return true;
+    }
+    return parts->is_incomplete;
 }

@@ -110,6 +110,7 @@ static void on_tick(uv_timer_t *timer) {
     connections_check_timeouts(server);
     listeners_resume(server);
     metrics_tick(server);
+    assemblers_tick(server->assemblers);
     http_tick(server->http);
     systemd_feed_watchdog();
     if (server->draining)

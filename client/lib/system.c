@@ -150,6 +150,12 @@ void path_to_folder(char *path) {
         memcpy(path, ".", 2);
 }
 
+bool path_read_link(const char *link, char target[PATH_MAX]) {
+    ssize_t length = readlink(link, target, PATH_MAX - 1);
+    target[length < 0 ? 0 : length] = '\0';
+    return length > 0;
+}
+
 bool program_exists(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
@@ -170,9 +176,7 @@ bool program_on_path(const char *name, bool (*accept)(const char *path), char pa
 bool program_of_kiln(const char *name, char path[PATH_MAX]) {
     static const char *const from_library[] = {"../bin", "../../bin"};
     char folder[PATH_MAX];
-    ssize_t length = readlink("/proc/self/exe", folder, sizeof folder - 1);
-    if (length > 0) {
-        folder[length] = '\0';
+    if (path_read_link("/proc/self/exe", folder)) {
         path_to_folder(folder);
         if (path_format(path, "%s/%s", folder, name) && program_exists(path))
             return true;

@@ -49,6 +49,8 @@ bool path_format(char path[PATH_MAX], const char *format, ...)
 const char *path_name(const char *path);
 /* Cuts off the last component. */
 void path_to_folder(char *path);
+/* Where a symbolic link points, as it is written. */
+bool path_read_link(const char *link, char target[PATH_MAX]);
 
 bool program_exists(const char *path);
 /* The first program of this name on PATH that `accept`, if given, agrees to. */

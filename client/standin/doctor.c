@@ -5,7 +5,7 @@
 #include "client/lib/launch.h"
 #include "client/lib/request.h"
 #include "client/query/filter.h"
-#include "client/standin/tools.h"
+#include "client/standin/standin.h"
 
 #include <stdarg.h>
 
@@ -14,7 +14,8 @@ typedef enum { LEVEL_OK, LEVEL_WARNING, LEVEL_PROBLEM } Level;
 typedef struct {
     Invocation *call;
     Session *session;
-    Writer findings; /* for --json */
+    Writer findings;      /* for --json */
+    Writer checked_tools; /* their paths, each between newlines */
     Level worst;
     uint32_t assembler_version; /* as CUDA counts: 13020; 0 when unknown */
 } Doctor;
@@ -81,9 +82,10 @@ static uint32_t version_in(Span assembler) {
     return *end == '.' ? (uint32_t)(major * 1000 + strtoul(end + 1, NULL, 10) * 10) : 0;
 }
 
+static const char ptx[] = ".version 7.0\n.target sm_80\n.address_size 64\n"
+                          ".visible .entry doctor()\n{\n    ret;\n}\n";
+
 static void check_assembler(Doctor *doctor) {
-    static const char ptx[] = ".version 7.0\n.target sm_80\n.address_size 64\n"
-                              ".visible .entry doctor()\n{\n    ret;\n}\n";
     KilnRequest request = {ptx, sizeof ptx - 1, .emit = KILN_EMIT_CUBIN, .no_cache = true};
     request_put(session_begin(doctor->session, "compile"), &request);
     Reply reply = session_call(doctor->session).reply;
@@ -172,6 +174,85 @@ static void check_fleet(Doctor *doctor) {
         find(doctor, "fleet", LEVEL_OK, NULL, "connected; servers that answer: %u", answered_count);
 }
 
+static void check_server_toolchains(Doctor *doctor) {
+    Reply reply = ask(doctor, "toolchains");
+    msgpack_object_array list = field_array(&reply.result, "toolchains");
+    for (uint32_t i = 0; i < list.size; i++) {
+        Span path = field_bytes(&list.ptr[i], "path");
+        if (!field_bool(&list.ptr[i], "cacheable", true))
+            find(doctor, "toolchain", LEVEL_WARNING, OPAQUE_ADVICE,
+                 "the server's %.*s is a script that hides what it runs, so its cubins are not "
+                 "cached",
+                 (int)path.size, path.data);
+    }
+}
+
+static bool is_new_tool(Doctor *doctor, const Tool *tool) {
+    Writer *checked = &doctor->checked_tools;
+    char line[PATH_MAX + 2];
+    size_t size = (size_t)snprintf(line, sizeof line, "\n%s\n", tool->path);
+    if (checked->size > 0 && memmem(checked->data, checked->size, line, size))
+        return false;
+    writer_append(checked, line, size);
+    return true;
+}
+
+/* Asks as the stand-in would, since a server may pass the job on to its fleet. Only whether the
+ * program runs matters, so tileiras gets the PTX too. */
+static void check_wrapped(Doctor *doctor, const char *method, const char *shim) {
+    Tool tool;
+    if (!shim || !tool_is_shim(shim) || !tool_behind(shim, method, &tool) ||
+        !is_new_tool(doctor, &tool))
+        return;
+    if (tool_is_opaque(&tool)) {
+        find(doctor, "toolchain", LEVEL_WARNING, OPAQUE_ADVICE,
+             "%s wraps %s, a script that hides what it runs, so its cubins are not cached", shim,
+             tool.path);
+        return;
+    }
+    Writer *params = session_begin(doctor->session, method);
+    relay_name_tool(params, doctor->session, &tool);
+    put_array(params, "args");
+    put_text(params, NULL, "--gpu-name=sm_80");
+    put_end(params);
+    put_bytes(params, "source", ptx, sizeof ptx - 1);
+    put_bool(params, "cache", false);
+    Reply reply = session_call(doctor->session).reply;
+    char fix[PATH_MAX + 256];
+    snprintf(fix, sizeof fix,
+             "install the same release on the server (this one is %s), add `toolchain = PATH` for "
+             "it to kilnd.conf beside any others, and restart kilnd",
+             tool.path);
+    if (reply.failed && reply.code == ERROR_UNKNOWN_TOOLCHAIN)
+        find(doctor, "toolchain", LEVEL_WARNING, fix,
+             "the server does not have the program that %s wraps, so its cubins are not cached",
+             shim);
+    else if (reply.failed)
+        find(doctor, "toolchain", LEVEL_WARNING, "see the server's log",
+             "the server cannot run %s: %.*s", tool.path, (int)reply.message.size,
+             reply.message.data);
+    else
+        find(doctor, "toolchain", LEVEL_OK, NULL, "the server runs and caches %s", tool.path);
+}
+
+/* Each program that a stand-in in this environment would ask the server to run. */
+static void check_toolchains(Doctor *doctor) {
+    char path[PATH_MAX];
+    check_server_toolchains(doctor);
+    if (program_on_path("ptxas", NULL, path))
+        check_wrapped(doctor, "ptxas", path);
+    if (program_on_path("nvcc", NULL, path)) {
+        char beside[PATH_MAX];
+        path_to_folder(path);
+        check_wrapped(doctor, "ptxas", path_format(beside, "%s/ptxas", path) ? beside : NULL);
+    }
+    check_wrapped(doctor, "ptxas", environment_text("TRITON_PTXAS_PATH"));
+    check_wrapped(doctor, "ptxas", environment_text("TRITON_PTXAS_BLACKWELL_PATH"));
+    Span mode = span_of(environment_text("KILN_TILEIRAS"));
+    if (mode.data && !span_is(mode, "kiln") && program_on_path("tileiras", NULL, path))
+        check_wrapped(doctor, "tileiras", path);
+}
+
 static void check_stand_ins(Doctor *doctor) {
     char path[PATH_MAX];
     PythonTools python;
@@ -241,6 +322,7 @@ static int run_doctor(Invocation *call) {
     put_array(&doctor.findings, "checks");
     if (check_server(&doctor)) {
         check_assembler(&doctor);
+        check_toolchains(&doctor);
         check_cache(&doctor);
         check_fleet(&doctor);
         check_gpus(&doctor);
@@ -253,6 +335,7 @@ static int run_doctor(Invocation *call) {
     if (cli_option(call, "json"))
         print_packed_json(&doctor.findings);
     writer_free(&doctor.findings);
+    writer_free(&doctor.checked_tools);
     return doctor.worst == LEVEL_PROBLEM ? EXIT_OTHER : EXIT_DONE;
 }
 

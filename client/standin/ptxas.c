@@ -99,7 +99,10 @@ int ptxas_main(int argc, char **argv) {
         relay->output = relay->output ? relay->output : "elf.o";
         status = relay_run(relay);
     }
+    if (status == RELAY_LOCALLY)
+        status = relay->output ? locally_assemble(&tool, argv, relay->output)
+                               : locally_exec(&tool, argv);
     writer_free(&source);
     writer_free(&line.options_file);
-    return status == RELAY_LOCALLY ? relay_exec(&tool, argv) : status;
+    return status;
 }

@@ -2,6 +2,7 @@
 #include "client/standin/standin.h"
 
 #include "client/cli/cli.h"
+#include "protocol/cubin.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -11,18 +12,17 @@
 /* How a shell or the dynamic loader ends when it lacks a variable, a library or a permission. */
 enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127 };
 
-int relay_exec(const Tool *tool, char **argv) {
-    argv[0] = (char *)tool->path;
-    execv(tool->path, argv);
-    return cli_error(EXIT_OTHER, "cannot run %s: %s", tool->path, strerror(errno));
-}
-
-static void put_request(Writer *params, const Relay *relay, bool is_named) {
+void relay_name_tool(Writer *params, const Session *session, const Tool *tool) {
     char identity[SHA256_HEX_BYTES];
     /* Only a per-user server takes a path, and it does its own hashing. */
-    if (is_named && tool_identity(relay->tool, identity))
+    if (session_settings(session)->config.servers && tool_identity(tool, identity))
         put_text(params, "toolchain", identity);
-    put_text(params, "toolchain_path", relay->tool->path);
+    put_text(params, "toolchain_path", tool->path);
+}
+
+static void put_request(Session *session, const Relay *relay) {
+    Writer *params = session_begin(session, relay->method);
+    relay_name_tool(params, session, relay->tool);
     put_array(params, "args");
     for (size_t i = 0; i < relay->flag_count; i++)
         put_text(params, NULL, relay->flags[i]);
@@ -65,6 +65,11 @@ static int give_up(const Relay *relay, Span reason, bool strict) {
                      reason.data, relay->method);
 }
 
+static bool is_wrong_path(int error) {
+    return error == ENOENT || error == ENOTDIR || error == EISDIR || error == EACCES ||
+           error == EROFS;
+}
+
 static int deliver(const Relay *relay, const Answer *answer, bool strict) {
     /* No server would take these flags, so the user has nothing to mend and is not told. */
     if (answer->reply.failed && span_is(answer_code(answer), "unsupported_flag"))
@@ -78,22 +83,33 @@ static int deliver(const Relay *relay, const Answer *answer, bool strict) {
     if (status == STATUS_CANNOT_RUN || status == STATUS_NOT_FOUND)
         return give_up(
             relay, span_of("the program does not start in the server's clean environment"), strict);
-    /* The real program has its own words for an output that cannot be written. */
-    if (status > UINT8_MAX || (output.size && !file_write(relay->output, output)))
-        return RELAY_LOCALLY;
+    if (status > UINT8_MAX || (status == 0 && !cubin_is_whole(output)))
+        return give_up(relay, span_of("the server's cubin is not whole"), strict);
+    /* The real program has its own words for a wrong path, but none for a full disk. */
+    if (output.size && !file_write(relay->output, output))
+        return is_wrong_path(errno)
+                   ? RELAY_LOCALLY
+                   : cli_error(EXIT_OTHER, "cannot write %s: %s", relay->output, strerror(errno));
     replay(STDOUT_FILENO, field_bytes(result, "stdout"), relay);
     replay(STDERR_FILENO, field_bytes(result, "stderr"), relay);
     return (int)status;
+}
+
+static int ask_server(Session *session, const Relay *relay) {
+    bool strict = session_settings(session)->config.strict;
+    if (tool_is_opaque(relay->tool))
+        return give_up(relay, span_of("a script hides which program runs (see `kiln doctor`)"),
+                       strict);
+    put_request(session, relay);
+    Answer answer = session_call(session);
+    return deliver(relay, &answer, strict);
 }
 
 int relay_run(const Relay *relay) {
     Session *session = session_open(NULL, SESSION_START);
     if (!session)
         return RELAY_LOCALLY;
-    const KilnConfig *config = &session_settings(session)->config;
-    put_request(session_begin(session, relay->method), relay, config->servers != NULL);
-    Answer answer = session_call(session);
-    int status = deliver(relay, &answer, config->strict);
+    int status = ask_server(session, relay);
     session_close(session);
     return status;
 }

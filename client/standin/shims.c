@@ -1,18 +1,19 @@
 /* `kiln shims`: lays out the links that send cuTile, Triton and nvcc through Kiln.
  *
- *     DIR/bin/{ptxas,tileiras}           for PATH
- *     DIR/triton/{ptxas,ptxas-blackwell} wrap Triton's own, so that its cubins do not change
- *     DIR/toolkit/                       mirrors nvcc's toolkit, because nvcc ignores PATH
+ *     DIR/bin/{ptxas,tileiras}           for PATH, with a link to tileirdisasm
+ *     DIR/triton/{ptxas,ptxas-blackwell} wrap those that Triton would run, so its cubins do not
+ * change DIR/toolkit/                       mirrors nvcc's toolkit, because nvcc ignores PATH
  *     DIR/python/nvidia/cu13/            mirrors NVIDIA's wheels, with --override-wheel */
 #include "client/cli/cli.h"
 #include "client/guard/guard.h"
 #include "client/standin/standin.h"
-#include "protocol/program.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define DISASSEMBLER "tileirdisasm"
 
 typedef struct {
     const Invocation *call;
@@ -53,6 +54,21 @@ static bool own_folder(const Shims *shims, const char *name, char path[PATH_MAX]
         return failed("create", path);
     errno = ENOTDIR;
     return S_ISDIR(status.st_mode) || failed("use", path);
+}
+
+/* Keeps links and scripts in the path, since the user may point them elsewhere later. */
+static bool make_absolute(const char *path, char absolute[PATH_MAX]) {
+    char here[PATH_MAX];
+    if (path[0] == '/')
+        return path_format(absolute, "%s", path);
+    return getcwd(here, sizeof here) && path_format(absolute, "%s/%s", here, path);
+}
+
+static void warn_if_opaque(const char *real) {
+    Tool tool;
+    if (program_resolve(real, tool.path) && tool_is_opaque(&tool))
+        cli_error(0, "%s is a script that hides what it runs, so its cubins are not cached: %s",
+                  real, OPAQUE_ADVICE);
 }
 
 static bool place_shim(const Shims *shims, const char *folder, const char *name, const char *real) {
@@ -135,33 +151,84 @@ static bool set_up_nvcc(Shims *shims) {
                   cli_option(shims->call, "ptxas") ? shims->ptxas : beside);
 }
 
-static bool set_up_triton_tool(Shims *shims, const char *variable, const char *name) {
+/* Whether a path is among the files of Triton or PyTorch, in whichever Python. */
+static bool is_bundled(const char *path) {
+    return strstr(path, "/triton/backends/nvidia/bin/") || strstr(path, "/torch/bin/");
+}
+
+/* The program that the user put in the variable, which earlier shims may have wrapped since. */
+static bool find_users_choice(const char *variable, char real[PATH_MAX]) {
     const char *chosen = environment_text(variable);
+    if (!chosen || !program_exists(chosen))
+        return false;
+    if (!tool_is_shim(chosen))
+        return make_absolute(chosen, real);
+    char folder[PATH_MAX];
+    char link[PATH_MAX];
+    path_format(folder, "%s", chosen);
+    path_to_folder(folder);
+    return strcmp(path_name(folder), TRITON_FOLDER) == 0 &&
+           path_format(link, WRAPPED_FORMAT, folder, path_name(chosen)) &&
+           path_read_link(link, real) && program_exists(real) && !is_bundled(real);
+}
+
+/* The program that Triton would run without Kiln. Inductor gives it PyTorch's own ptxas. */
+static bool find_triton_tool(const Shims *shims, const char *variable, const char *name,
+                             char real[PATH_MAX]) {
+    const PythonTools *python = &shims->python;
+    if (find_users_choice(variable, real))
+        return true;
+    if (strcmp(name, "ptxas") == 0 && program_exists(python->inductor_ptxas))
+        return make_absolute(python->inductor_ptxas, real);
+    char own[PATH_MAX];
+    return *python->triton_tools && path_format(own, "%s/%s", python->triton_tools, name) &&
+           program_exists(own) && make_absolute(own, real);
+}
+
+static bool set_up_triton_tool(Shims *shims, const char *variable, const char *name) {
     char real[PATH_MAX];
     char path[PATH_MAX];
-    path_format(path, "%s/%s", shims->python.triton_tools, name);
-    if (chosen && program_exists(chosen) && !tool_is_shim(chosen))
-        path_format(path, "%s", chosen);
-    else if (!*shims->python.triton_tools)
-        path[0] = '\0';
-    if (cli_option(shims->call, "ptxas") || !program_resolve(path, real)) {
-        if (*shims->ptxas)
-            export_path(shims, variable, "/bin/ptxas", "");
+    if (cli_option(shims->call, "ptxas")) {
+        export_path(shims, variable, "/bin/ptxas", "");
         return true;
     }
-    path_format(path, "/triton/%s", name);
+    /* Any other ptxas may be too old for the PTX of a Triton that we cannot see. */
+    if (!find_triton_tool(shims, variable, name, real)) {
+        if (environment_text(variable) && tool_is_shim(environment_text(variable)))
+            writer_printf(&shims->exports, "unset %s\n", variable);
+        return true;
+    }
+    warn_if_opaque(real);
+    path_format(path, "/" TRITON_FOLDER "/%s", name);
     export_path(shims, variable, path, "");
-    return own_folder(shims, "triton", path) && place_shim(shims, path, name, real);
+    return own_folder(shims, TRITON_FOLDER, path) && place_shim(shims, path, name, real);
 }
 
 static bool set_up_triton(Shims *shims) {
-    if (cli_option(shims->call, "triton-cache")) {
-        export_text(shims, "TRITON_CACHE_MANAGER", "", "triton.runtime.cache:RemoteCacheManager",
-                    "");
-        export_text(shims, "TRITON_REMOTE_CACHE_BACKEND", "", "kiln.triton:RemoteCache", "");
-    }
+    if (cli_option(shims->call, "triton-cache"))
+        export_text(shims, "TRITON_CACHE_MANAGER", "", "kiln.triton:CacheManager", "");
     return set_up_triton_tool(shims, "TRITON_PTXAS_PATH", "ptxas") &&
            set_up_triton_tool(shims, "TRITON_PTXAS_BLACKWELL_PATH", "ptxas-blackwell");
+}
+
+/* cuTile looks for the disassembler only beside the tileiras that it runs. */
+static bool link_disassembler(const Shims *shims, const char *bin) {
+    char path[PATH_MAX];
+    char link[PATH_MAX];
+    struct stat status;
+    /* An earlier link of ours may lead to another toolkit's, and must not find itself on PATH. */
+    if (path_format(link, "%s/" DISASSEMBLER, bin) && lstat(link, &status) == 0 &&
+        S_ISLNK(status.st_mode))
+        unlink(link);
+    char folder[PATH_MAX];
+    bool is_beside = program_resolve(shims->tileiras, folder);
+    if (is_beside) {
+        path_to_folder(folder);
+        is_beside = path_format(path, "%s/" DISASSEMBLER, folder) && program_exists(path);
+    }
+    char real[PATH_MAX];
+    bool is_found = (is_beside || tool_search(DISASSEMBLER, path)) && realpath(path, real);
+    return !is_found || program_exists(link) || place_link(bin, DISASSEMBLER, real);
 }
 
 static bool set_up_cutile(Shims *shims) {
@@ -186,8 +253,11 @@ static bool choose_tool(const Shims *shims, const char *name, const char *prefer
         cli_usage(shims->call, "--%s must name NVIDIA's program, which %s is not", name, given);
         return false;
     }
-    if (!program_resolve(given ? given : preferred, path) && !tool_search(name, path))
+    char found[PATH_MAX];
+    const char *chosen = given ? given : *preferred ? preferred : found;
+    if ((chosen == found && !tool_search(name, found)) || !make_absolute(chosen, path))
         path[0] = '\0';
+    warn_if_opaque(path);
     return true;
 }
 
@@ -221,6 +291,11 @@ static int make_shims(Shims *shims) {
     if (!choose_tool(shims, "ptxas", "", shims->ptxas) ||
         !choose_tool(shims, "tileiras", shims->python.wheel_tileiras, shims->tileiras))
         return EXIT_USAGE;
+    if (cli_option(call, "triton-cache") && !*shims->python.kiln_package)
+        return cli_error(EXIT_OTHER,
+                         "--triton-cache would stop Triton from compiling, because its Python "
+                         "cannot import kiln: install the package there, or name the right one "
+                         "with --python");
     if (strchr(folder, ':'))
         return cli_usage(call, "PATH cannot hold a folder with ':' in its name");
     char bin[PATH_MAX];
@@ -228,7 +303,8 @@ static int make_shims(Shims *shims) {
         !realpath("/proc/self/exe", shims->kiln))
         return cli_error(EXIT_OTHER, "cannot create %s: %s", folder, strerror(errno));
     if (!own_folder(shims, "bin", bin) || !place_shim(shims, bin, "ptxas", shims->ptxas) ||
-        !place_shim(shims, bin, "tileiras", shims->tileiras) || !set_up_nvcc(shims))
+        !place_shim(shims, bin, "tileiras", shims->tileiras) || !link_disassembler(shims, bin) ||
+        !set_up_nvcc(shims))
         return EXIT_OTHER;
     export_path(shims, "PATH", "/bin", ":\"$PATH\"");
     if (!set_up_triton(shims) || !set_up_cutile(shims))

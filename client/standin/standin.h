@@ -31,7 +31,12 @@ typedef struct {
 int relay_run(const Relay *relay);
 #define RELAY_LOCALLY (-1)
 
+/* Adds the parameters that name the tool to a request for the method `ptxas` or `tileiras`. */
+void relay_name_tool(Writer *params, const Session *session, const Tool *tool);
+
 /* Becomes the real program. Returns an exit status only if that fails. */
-int relay_exec(const Tool *tool, char **argv);
+int locally_exec(const Tool *tool, char **argv);
+/* Runs the real program and gives its exit status, but fails if it cut `output` short. */
+int locally_assemble(const Tool *tool, char **argv, const char *output);
 
 #endif

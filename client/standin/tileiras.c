@@ -187,7 +187,7 @@ static int compile_with_nvidia(const Call *call, Span refusal) {
     cli_error(0, "%.*s%susing NVIDIA's %s", (int)refusal.size, refusal.size ? refusal.data : "",
               refusal.size ? "; " : "", tool.path);
     if (call->foreign_flag || !call->input || !call->arch || (call->remarks && !call->yaml))
-        return relay_exec(&tool, call->argv);
+        return locally_exec(&tool, call->argv);
     const char *words[5] = {"--gpu-name", call->arch, call->level};
     Relay relay = {"tileiras",
                    &tool,
@@ -203,7 +203,7 @@ static int compile_with_nvidia(const Call *call, Span refusal) {
         words[relay.flag_count++] = "--device-debug";
     status = relay_run(&relay);
     if (status == RELAY_LOCALLY)
-        return relay_exec(&tool, call->argv);
+        return locally_assemble(&tool, call->argv, call->output);
     return status || write_remarks(call, NULL) ? status : EXIT_OTHER;
 }
 
@@ -364,7 +364,7 @@ static int answer_inquiry(Call *call, Session *session) {
     if (call->mode == USE_NVIDIA ||
         (call->inquiry == LIST && leaves_a_chip_to_nvidia(call, &tool))) {
         int status = find_nvidia(&tool);
-        return status ? status : relay_exec(&tool, call->argv);
+        return status ? status : locally_exec(&tool, call->argv);
     }
     session_begin(session, "hello");
     Reply hello = session_call(session).reply;

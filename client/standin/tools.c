@@ -1,8 +1,6 @@
 /* Finds and identifies NVIDIA's programs. */
 #include "client/standin/tools.h"
 
-#include "protocol/program.h"
-
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -13,6 +11,7 @@
 #include <unistd.h>
 
 #define MAX_LINK_HOPS 16
+#define MAX_MEMO_BYTES 4096
 #define MAX_OUTPUT_BYTES (1 << 20)
 #define MAX_TOOL_BYTES ((size_t)1 << 31)
 
@@ -27,65 +26,110 @@ static bool is_real(const char *path) {
 
 bool tool_search(const char *name, char path[PATH_MAX]) {
     const char *toolkits[] = {environment_text("CUDA_HOME"), "/usr/local/cuda"};
-    char found[PATH_MAX];
-    bool exists = program_on_path(name, is_real, found);
+    bool exists = program_on_path(name, is_real, path);
     for (size_t i = 0; !exists && i < sizeof toolkits / sizeof *toolkits; i++)
-        exists =
-            toolkits[i] && path_format(found, "%s/bin/%s", toolkits[i], name) && is_real(found);
-    return exists && program_resolve(found, path);
+        exists = toolkits[i] && path_format(path, "%s/bin/%s", toolkits[i], name) && is_real(path);
+    return exists;
 }
 
-static bool read_link(const char *link, char target[PATH_MAX]) {
-    ssize_t length = readlink(link, target, PATH_MAX - 1);
-    target[length < 0 ? 0 : length] = '\0';
-    return length > 0;
+static bool resolve_real(const char *path, Tool *tool) {
+    return program_resolve(path, tool->path) && access(tool->path, X_OK) == 0 &&
+           strcmp(path_name(tool->path), "kiln") != 0;
 }
 
-bool tool_wrapped(const char *name, Tool *tool) {
+bool tool_behind(const char *path, const char *name, Tool *tool) {
     char shim[PATH_MAX];
     char folder[PATH_MAX];
     char link[PATH_MAX];
-    path_format(shim, "%s", (const char *)getauxval(AT_EXECFN));
+    path_format(shim, "%s", path);
     /* A user's own link to a shim is a shim too. */
     for (int hop = 0; hop < MAX_LINK_HOPS; hop++) {
         path_format(folder, "%s", shim);
         path_to_folder(folder);
-        if (path_format(link, WRAPPED_FORMAT, folder, path_name(shim)) &&
-            read_link(link, tool->path) && access(tool->path, X_OK) == 0)
+        if (path_format(link, WRAPPED_FORMAT, folder, path_name(shim)) && resolve_real(link, tool))
             return path_format(tool->memo, "%s.sha256", link);
-        if (!read_link(shim, link) ||
+        /* Triton goes back to its own ptxas when this one fails, which beats any that we could
+         * find. */
+        if (strcmp(path_name(folder), TRITON_FOLDER) == 0 && path_read_link(link, tool->path))
+            return false;
+        if (!path_read_link(shim, link) ||
             !path_format(shim, "%s/%s", link[0] == '/' ? "" : folder, link))
             break;
     }
     tool->memo[0] = '\0';
-    return tool_search(name, tool->path);
+    return tool_search(name, link) && resolve_real(link, tool);
 }
 
-/* The memo is the hash, then a stamp that any change to the file would alter. */
-bool tool_identity(const Tool *tool, char hex[SHA256_HEX_BYTES]) {
-    const size_t hex_length = SHA256_HEX_BYTES - 1;
-    struct stat status;
-    if (stat(tool->path, &status) != 0)
-        return false;
-    char memo[256];
-    char *stamp = memo + hex_length;
-    snprintf(stamp, sizeof memo - hex_length, " %ju %ju %jd %jd.%ld\n", (uintmax_t)status.st_dev,
-             (uintmax_t)status.st_ino, (intmax_t)status.st_size, (intmax_t)status.st_ctim.tv_sec,
-             status.st_ctim.tv_nsec);
-    Writer bytes = {0};
-    bool known = file_read(tool->memo, sizeof memo, &bytes) && bytes.size > hex_length &&
-                 span_is((Span){bytes.data + hex_length, bytes.size - hex_length}, stamp);
-    if (known)
-        snprintf(hex, SHA256_HEX_BYTES, "%.*s", (int)hex_length, bytes.data);
-    bytes.size = 0;
-    if (!known && file_read(tool->path, MAX_TOOL_BYTES, &bytes) &&
-        sha256_hex((Span){bytes.data, bytes.size}, hex)) {
-        known = true;
-        memcpy(memo, hex, hex_length);
-        file_write(tool->memo, span_of(memo));
+bool tool_wrapped(const char *name, Tool *tool) {
+    return tool_behind((const char *)getauxval(AT_EXECFN), name, tool);
+}
+
+bool tool_is_opaque(const Tool *tool) {
+    ProgramParts parts;
+    program_parts(tool->path, &parts);
+    return program_is_opaque(&parts);
+}
+
+/* Appends a text that any change to a part would alter. */
+static bool stamp_parts(const ProgramParts *parts, Writer *stamp) {
+    for (size_t i = 0; i < parts->count; i++) {
+        struct stat status;
+        if (stat(parts->paths[i], &status) != 0)
+            return false;
+        writer_printf(stamp, " %ju %ju %jd %jd.%ld\n", (uintmax_t)status.st_dev,
+                      (uintmax_t)status.st_ino, (intmax_t)status.st_size,
+                      (intmax_t)status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
     }
-    writer_free(&bytes);
-    return known;
+    return !stamp->failed;
+}
+
+static bool hash_parts(const ProgramParts *parts, char hex[SHA256_HEX_BYTES]) {
+    char hashes[PROGRAM_PART_LIMIT * SHA256_HEX_BYTES] = "";
+    for (size_t i = 0; i < parts->count; i++) {
+        Writer bytes = {0};
+        bool is_hashed = file_read(parts->paths[i], MAX_TOOL_BYTES, &bytes) &&
+                         sha256_hex((Span){bytes.data, bytes.size}, hex);
+        writer_free(&bytes);
+        if (!is_hashed)
+            return false;
+        memcpy(hashes + strlen(hashes), hex, SHA256_HEX_BYTES);
+    }
+    return parts->count == 1 || sha256_hex(span_of(hashes), hex);
+}
+
+/* The memo is the hash, then the stamp. */
+static bool recall(const Tool *tool, const Writer *stamp, char hex[SHA256_HEX_BYTES]) {
+    const size_t hex_length = SHA256_HEX_BYTES - 1;
+    Writer memo = {0};
+    bool is_known = file_read(tool->memo, MAX_MEMO_BYTES, &memo) &&
+                    memo.size == hex_length + stamp->size &&
+                    memcmp(memo.data + hex_length, stamp->data, stamp->size) == 0;
+    if (is_known)
+        snprintf(hex, SHA256_HEX_BYTES, "%.*s", (int)hex_length, memo.data);
+    writer_free(&memo);
+    return is_known;
+}
+
+static void remember(const Tool *tool, const Writer *stamp, const char *hex) {
+    Writer memo = {0};
+    writer_printf(&memo, "%s%.*s", hex, (int)stamp->size, stamp->data);
+    if (*tool->memo && !memo.failed)
+        file_write(tool->memo, (Span){memo.data, memo.size});
+    writer_free(&memo);
+}
+
+bool tool_identity(const Tool *tool, char hex[SHA256_HEX_BYTES]) {
+    ProgramParts parts;
+    Writer stamp = {0};
+    program_parts(tool->path, &parts);
+    bool is_known = stamp_parts(&parts, &stamp);
+    if (is_known && !recall(tool, &stamp, hex)) {
+        is_known = hash_parts(&parts, hex);
+        if (is_known)
+            remember(tool, &stamp, hex);
+    }
+    writer_free(&stamp);
+    return is_known;
 }
 
 bool tool_output(char *const *command, Writer *output) {
@@ -109,7 +153,7 @@ bool tool_output(char *const *command, Writer *output) {
 }
 
 void python_tools(const char *python, PythonTools *tools) {
-    /* It imports neither package, which would take seconds. */
+    /* It imports none of the packages, which would take seconds. */
     static char script[] =
         "import sys\n"
         "sys.path = [path for path in sys.path if path]\n"
@@ -118,13 +162,16 @@ void python_tools(const char *python, PythonTools *tools) {
         "    return list(util.find_spec(name).submodule_search_locations)[0]\n"
         "wheel = lambda: metadata.distribution('nvidia-cuda-tileiras')\n"
         "for find in (lambda: folder('triton') + '/backends/nvidia/bin',\n"
+        "             lambda: folder('torch') + '/bin/ptxas',\n"
         "             lambda: wheel().locate_file('nvidia/cu13/bin/tileiras'),\n"
-        "             lambda: wheel() and folder('nvidia.cu13') + '/bin/tileiras'):\n"
+        "             lambda: wheel() and folder('nvidia.cu13') + '/bin/tileiras',\n"
+        "             lambda: folder('msgpack') and folder('kiln') + '/triton.py'):\n"
         "    try:\n"
         "        print(find())\n"
         "    except Exception:\n"
         "        print()\n";
-    char *const paths[] = {tools->triton_tools, tools->wheel_tileiras, tools->chosen_tileiras};
+    char *const paths[] = {tools->triton_tools, tools->inductor_ptxas, tools->wheel_tileiras,
+                           tools->chosen_tileiras, tools->kiln_package};
     Writer output = {0};
     bool ran =
         tool_output((char *[]){(char *)(python ? python : "python3"), "-c", script, NULL}, &output);

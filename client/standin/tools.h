@@ -3,9 +3,13 @@
 #define KILN_CLIENT_TOOLS_H
 
 #include "client/lib/tls.h"
+#include "protocol/program.h"
 
-/* Beside each shim NAME, the link .NAME.real says what it wraps. kilnd follows it too. */
+/* Beside each shim NAME, the link .NAME.real says what it wraps. kilnd follows it too. It is
+ * resolved at each run, so that a link or script that now leads elsewhere is noticed. */
 #define WRAPPED_FORMAT "%s/.%s.real"
+/* Where, under the shims' folder, those for Triton are. */
+#define TRITON_FOLDER "triton"
 
 typedef struct {
     char path[PATH_MAX];
@@ -14,13 +18,18 @@ typedef struct {
 
 bool tool_is_shim(const char *path);
 
-/* A real program of this name on PATH or in a toolkit, with links resolved. */
+/* A real program of this name on PATH or in a toolkit. */
 bool tool_search(const char *name, char path[PATH_MAX]);
 
+/* What the shim at `path` wraps. */
+bool tool_behind(const char *path, const char *name, Tool *tool);
 /* What the running shim wraps. */
 bool tool_wrapped(const char *name, Tool *tool);
 
-/* The SHA-256 of the binary, which is how servers tell toolchains apart. */
+/* Whether a script hides what the tool runs, so that its results cannot be cached. */
+bool tool_is_opaque(const Tool *tool);
+
+/* The hash of the tool's parts, which is how servers tell toolchains apart. */
 bool tool_identity(const Tool *tool, char hex[SHA256_HEX_BYTES]);
 
 /* Runs a program, found on PATH, and appends its stdout. True when it exits with 0. */
@@ -29,8 +38,10 @@ bool tool_output(char *const *command, Writer *output);
 /* What a Python interpreter has installed; each is empty when absent. */
 typedef struct {
     char triton_tools[PATH_MAX];    /* the folder of Triton's own ptxas */
+    char inductor_ptxas[PATH_MAX];  /* PyTorch's, which Inductor has Triton use */
     char wheel_tileiras[PATH_MAX];  /* NVIDIA's, from its wheel */
     char chosen_tileiras[PATH_MAX]; /* the one that cuTile takes ahead of PATH */
+    char kiln_package[PATH_MAX];    /* where `import kiln` would work */
 } PythonTools;
 
 void python_tools(const char *python, PythonTools *tools);

@@ -1,12 +1,12 @@
 /* One assembly from start to end: the flags, the run, the log, and loading by the driver. */
 #include "server/assembler/assembler.h"
 
+#include "protocol/cubin.h"
 #include "server/assembler/channel.h"
 #include "server/assembler/log.h"
 #include "server/assembler/ptx_text.h"
 #include "server/assembler/toolchains.h"
 
-#include <elf.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -70,6 +70,10 @@ void assemblers_close(Assemblers *assemblers) {
     free(assemblers);
 }
 
+void assemblers_tick(Assemblers *assemblers) {
+    supervisor_tick(assemblers->supervisor);
+}
+
 void assembly_free(Assembly *assembly) {
     for (uint32_t i = 0; i < assembly->kernel_count; i++) {
         free(assembly->kernels[i].name);
@@ -87,6 +91,11 @@ bool assemblers_assemble(Assemblers *assemblers, const AssemblerTask *task, Asse
     const Toolchain *toolchain = task->toolchain;
     if (!supervisor_run(assemblers->supervisor, task, reply, failure))
         return false;
+    if (reply->status == 0 && !cubin_is_whole(reply->output))
+        return assembly_fail(failure, ASSEMBLY_CRASHED,
+                             "the assembler (%s) reported success but made no whole cubin; see "
+                             "that the server's TMPDIR has room, or try another assembler",
+                             assembler_kind_name(toolchain->kind));
     if (toolchain->kind == ASSEMBLER_LIBRARY || toolchain->kind == ASSEMBLER_DRIVER)
         return true;
     /* Otherwise one toolchain's output would be cached as another's. */
@@ -172,12 +181,6 @@ static bool take_result(const AssemblerTask *task, const AssemblerReply *reply,
         return assembly_fail(assembly, ASSEMBLY_REJECTED,
                              "the assembler (%s) refused the PTX:\n%.*s", kind, MESSAGE_LIMIT_BYTES,
                              assembly->log);
-    if (assembly->log && (reply->output.size < sizeof(Elf64_Ehdr) ||
-                          memcmp(reply->output.data, ELFMAG, SELFMAG) != 0))
-        return assembly_fail(assembly, ASSEMBLY_CRASHED,
-                             "the assembler (%s) reported success but made no cubin; "
-                             "try another assembler",
-                             kind);
     assembly->cubin = assembly->log ? malloc(reply->output.size) : NULL;
     if (!assembly->cubin || !list_kernels(task->source, assembly) || !log_read_resources(assembly))
         return assembly_out_of_memory(assembly);

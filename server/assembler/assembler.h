@@ -55,16 +55,21 @@ Assemblers *assemblers_open(const AssemblerConfig *config);
 /* No call may be in progress. */
 void assemblers_close(Assemblers *assemblers);
 
+/* Call it now and then, to have idle processes give back the GPU. Safe on the loop. */
+void assemblers_tick(Assemblers *assemblers);
+
 /* For aliases of requests that need an assembler: changes whenever assemblers_choose might choose
- * differently. Safe on the loop: at most a stat of each registered ptxas. */
+ * differently. Safe on the loop: it looks at each registered ptxas, but reads only short scripts.
+ */
 CacheKey assemblers_stamp(Assemblers *assemblers, AssemblerKind kind);
 
 typedef struct {
     AssemblerKind kind;                 /* never ASSEMBLER_AUTO */
-    char identity[CACHE_KEY_HEX_BYTES]; /* SHA-256 of the binary: CacheFacts.toolchain */
+    char identity[CACHE_KEY_HEX_BYTES]; /* as protocol/program.h says: CacheFacts.toolchain */
     uint32_t release;                   /* as CUDA counts: 13020 for 13.2 */
     char path[PATH_MAX];                /* of a program; else empty */
-    CacheKey stamp;                     /* of that file when it was hashed */
+    CacheKey stamp;                     /* of its files when they were hashed */
+    bool is_opaque; /* a script hides what runs, so nothing that it makes may be cached */
 } Toolchain;
 
 /* Such as "ptxas 13.0". */
@@ -80,6 +85,7 @@ typedef struct {
     uint32_t driver_release; /* of the driver that will load the cubin; 0 when unknown */
     const char *ptx;         /* null, or foreign PTX, whose .version it must be able to read */
     size_t ptx_size;
+    bool must_be_cacheable;
 } ToolchainWanted;
 
 typedef struct {
@@ -133,8 +139,8 @@ typedef struct {
     uint32_t kernel_count;
 } Assembly;
 
-/* Takes the newest that suits. Quick after the first call. On failure sets the status and message
- * of `failure`. */
+/* Takes the newest that suits, and an opaque one only as a last resort. Quick after the first call.
+ * On failure sets the status and message of `failure`. */
 bool assemblers_choose(Assemblers *assemblers, const ToolchainWanted *wanted, Toolchain *chosen,
                        Assembly *failure);
 

@@ -30,6 +30,8 @@
 
 /* Each holds a context, which takes hundreds of megabytes on the device. */
 #define DRIVER_PROCESS_LIMIT 2
+/* Long enough for a burst of compiles to share one, since a new context is slow to make. */
+#define DRIVER_IDLE_MS 10000
 
 /* Libraries leak and fragment, so a child is replaced once it has grown this much. */
 #define RETIREMENT_BYTES ((uint64_t)512 << 20)
@@ -39,6 +41,8 @@ typedef struct Child {
     int socket;
     AssemblerKind kind;
     CacheKey stamp;
+    int64_t idle_since_ms;
+    bool is_dying; /* killed while idle, and not yet waited for */
     char folder[PATH_MAX];
     TAILQ_ENTRY(Child) link;
 } Child;
@@ -185,6 +189,7 @@ static Child *start_child(const Supervisor *supervisor, const Toolchain *toolcha
         return NULL;
     }
     child->kind = toolchain->kind;
+    child->is_dying = false;
     child->stamp = toolchain->stamp;
     int error = connect_and_spawn(supervisor, toolchain, child);
     if (error == 0)
@@ -244,7 +249,8 @@ static Child *take_idle_child(Supervisor *supervisor, const Toolchain *toolchain
     pthread_mutex_lock(&supervisor->lock);
     Child *child;
     TAILQ_FOREACH(child, &supervisor->idle, link) {
-        if (child->kind == toolchain->kind && cache_key_equal(&child->stamp, &toolchain->stamp))
+        if (child->kind == toolchain->kind && !child->is_dying &&
+            cache_key_equal(&child->stamp, &toolchain->stamp))
             break;
     }
     if (child) {
@@ -262,6 +268,7 @@ static Child *take_idle_child(Supervisor *supervisor, const Toolchain *toolchain
 
 static void keep_child(Supervisor *supervisor, Child *child) {
     Child *surplus = NULL;
+    child->idle_since_ms = now_ms();
     pthread_mutex_lock(&supervisor->lock);
     TAILQ_INSERT_HEAD(&supervisor->idle, child, link);
     if (++supervisor->idle_count > supervisor->config->process_limit + DRIVER_PROCESS_LIMIT) {
@@ -272,6 +279,35 @@ static void keep_child(Supervisor *supervisor, Child *child) {
     pthread_mutex_unlock(&supervisor->lock);
     if (surplus)
         end_child(surplus);
+}
+
+static bool has_died(const Child *child) {
+    siginfo_t ending = {0};
+    return waitid(P_PID, (id_t)child->process, &ending, WEXITED | WNOHANG | WNOWAIT) != 0 ||
+           ending.si_pid != 0;
+}
+
+/* A process takes a while to give back its context, so it is killed now and collected later. */
+void supervisor_tick(Supervisor *supervisor) {
+    Child *dead = NULL;
+    pthread_mutex_lock(&supervisor->lock);
+    Child *child;
+    TAILQ_FOREACH(child, &supervisor->idle, link) {
+        if (child->is_dying && has_died(child)) {
+            dead = child;
+        } else if (child->kind == ASSEMBLER_DRIVER &&
+                   now_ms() - child->idle_since_ms >= DRIVER_IDLE_MS) {
+            kill(-child->process, SIGKILL);
+            child->is_dying = true;
+        }
+    }
+    if (dead) {
+        TAILQ_REMOVE(&supervisor->idle, dead, link);
+        supervisor->idle_count--;
+    }
+    pthread_mutex_unlock(&supervisor->lock);
+    if (dead)
+        end_child(dead);
 }
 
 static void read_short_file(const char *path, char *text, size_t capacity) {

@@ -31,6 +31,9 @@ typedef struct {
 Supervisor *supervisor_create(const AssemblerConfig *config);
 void supervisor_destroy(Supervisor *supervisor);
 
+/* Ends the driver's processes that have long been idle. It never waits for one. */
+void supervisor_tick(Supervisor *supervisor);
+
 /* Succeeds when the assembler ran to its end, whatever its status. A crash is tried once more in
  * a new process. Free the reply either way. */
 bool supervisor_run(Supervisor *supervisor, const AssemblerTask *task, AssemblerReply *reply,

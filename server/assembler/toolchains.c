@@ -1,4 +1,4 @@
-/* Finding toolchains, identifying each by the hash of its binary, and choosing among them. */
+/* Finding toolchains, identifying each by the hash of its files, and choosing among them. */
 #include "server/assembler/toolchains.h"
 
 #include "protocol/program.h"
@@ -33,16 +33,27 @@ static bool is_real_program(const char *path) {
            stat(resolved, &file) == 0 && S_ISREG(file.st_mode) && access(resolved, X_OK) == 0;
 }
 
-static bool add_program(Assemblers *assemblers, const char *named) {
+static void warn_if_opaque(const AssemblerConfig *config, const char *path) {
+    ProgramParts parts;
+    program_parts(path, &parts);
+    if (!config->warn || !program_is_opaque(&parts))
+        return;
+    char message[PATH_MAX + 256];
+    snprintf(message, sizeof message,
+             "%s is a script that hides what it runs, so its cubins are not cached: " OPAQUE_ADVICE,
+             path);
+    config->warn(config->warn_context, message);
+}
+
+static bool add_program(Assemblers *assemblers, const char *path) {
     char here[PATH_MAX] = "";
-    char path[PATH_MAX];
-    program_behind(named, path);
     Program *program = &assemblers->programs[assemblers->program_count];
     bool relative = path[0] != '/' && getcwd(here, sizeof here);
     if (asprintf(&program->path, "%s%s%s", here, relative ? "/" : "", path) < 0)
         return false;
-    program->kind = strstr(basename(named), "tileiras") ? ASSEMBLER_TILEIRAS : ASSEMBLER_PTXAS;
+    program->kind = strstr(basename(path), "tileiras") ? ASSEMBLER_TILEIRAS : ASSEMBLER_PTXAS;
     assemblers->program_count++;
+    warn_if_opaque(&assemblers->config, program->path);
     return true;
 }
 
@@ -93,7 +104,7 @@ bool toolchains_register(Assemblers *assemblers, const AssemblerConfig *config) 
            add_program(assemblers, path);
 }
 
-CacheKey toolchain_stamp(const char *path) {
+static CacheKey file_stamp(const char *path) {
     struct stat file;
     if (stat(path, &file) != 0)
         return (CacheKey){0};
@@ -102,6 +113,21 @@ CacheKey toolchain_stamp(const char *path) {
         file.st_mtim.tv_nsec, file.st_ctim.tv_sec,  file.st_ctim.tv_nsec,
     };
     return cache_alias((CacheBytes[]){{facts, sizeof facts}, {path, strlen(path)}}, 2);
+}
+
+static CacheKey parts_stamp(const ProgramParts *parts) {
+    CacheKey stamps[PROGRAM_PART_LIMIT];
+    for (size_t i = 0; i < parts->count; i++)
+        stamps[i] = file_stamp(parts->paths[i]);
+    if (parts->count == 1 && !parts->is_incomplete)
+        return stamps[0];
+    return cache_hash(stamps, parts->count * sizeof *stamps);
+}
+
+CacheKey toolchain_stamp(const char *path) {
+    ProgramParts parts;
+    program_parts(path, &parts);
+    return parts_stamp(&parts);
 }
 
 CacheKey assemblers_stamp(Assemblers *assemblers, AssemblerKind kind) {
@@ -184,30 +210,47 @@ static void let_file_settle(const char *path) {
         nanosleep(&(struct timespec){.tv_nsec = FILE_TIME_STEP_NS}, NULL);
 }
 
-static bool examine(Assemblers *assemblers, Toolchain *toolchain, Assembly *failure) {
-    Remembered found = {.stamp = toolchain->stamp, .release = toolchain->release};
-    if (toolchain->kind == ASSEMBLER_LIBRARY) {
-        found.identity = toolchain->stamp;
-    } else {
-        let_file_settle(toolchain->path);
-        if (!cache_hash_file(toolchain->path, &found.identity))
+static bool hash_program(const char *path, CacheKey *identity, Assembly *failure) {
+    ProgramParts parts;
+    program_parts(path, &parts);
+    char hashes[PROGRAM_PART_LIMIT * CACHE_KEY_HEX_BYTES] = "";
+    for (size_t i = 0; i < parts.count; i++) {
+        let_file_settle(parts.paths[i]);
+        if (!cache_hash_file(parts.paths[i], identity))
             return assembly_fail(failure, ASSEMBLY_UNAVAILABLE, "cannot read %s: %m",
-                                 toolchain->path);
+                                 parts.paths[i]);
+        cache_key_to_hex(identity, hashes + strlen(hashes));
     }
-    if (found.release == 0) {
-        AssemblerReply reply;
-        AssemblerTask task = {.name = "describe", .toolchain = toolchain};
-        bool described = supervisor_run(assemblers->supervisor, &task, &reply, failure);
-        found.release = (uint32_t)field_uint(&reply.map, "release", 0);
-        assembler_reply_free(&reply);
-        if (!described)
-            return false;
-    }
-    remember(assemblers, &found);
-    return recall(assemblers, toolchain);
+    if (parts.count > 1)
+        *identity = cache_hash(hashes, strlen(hashes));
+    return true;
+}
+
+static bool ask_release(Assemblers *assemblers, Toolchain *toolchain, Assembly *failure) {
+    AssemblerReply reply;
+    AssemblerTask task = {.name = "describe", .toolchain = toolchain};
+    bool described = supervisor_run(assemblers->supervisor, &task, &reply, failure);
+    toolchain->release = (uint32_t)field_uint(&reply.map, "release", 0);
+    assembler_reply_free(&reply);
+    return described;
+}
+
+static bool examine(Assemblers *assemblers, Toolchain *toolchain, Assembly *failure) {
+    CacheKey identity = toolchain->stamp;
+    if (toolchain->kind != ASSEMBLER_LIBRARY && !hash_program(toolchain->path, &identity, failure))
+        return false;
+    if (toolchain->release == 0 && !ask_release(assemblers, toolchain, failure))
+        return false;
+    cache_key_to_hex(&identity, toolchain->identity);
+    /* Behind a script, the release may be another next time, and lowering depends on it. */
+    if (!toolchain->is_opaque)
+        remember(assemblers, &(Remembered){toolchain->stamp, identity, toolchain->release});
+    return true;
 }
 
 static bool identify(Assemblers *assemblers, Toolchain *toolchain, Assembly *failure) {
+    if (toolchain->is_opaque)
+        return examine(assemblers, toolchain, failure);
     if (recall(assemblers, toolchain))
         return true;
     pthread_mutex_lock(&assemblers->examining);
@@ -218,8 +261,12 @@ static bool identify(Assemblers *assemblers, Toolchain *toolchain, Assembly *fai
 
 bool toolchain_from_path(Assemblers *assemblers, AssemblerKind kind, const char *path,
                          Toolchain *toolchain, Assembly *failure) {
-    *toolchain = (Toolchain){.kind = kind, .stamp = toolchain_stamp(path)};
-    if (snprintf(toolchain->path, PATH_MAX, "%s", path) >= PATH_MAX || !is_real_program(path))
+    ProgramParts parts;
+    program_parts(path, &parts);
+    *toolchain = (Toolchain){kind, .stamp = parts_stamp(&parts)};
+    toolchain->is_opaque = program_is_opaque(&parts);
+    memcpy(toolchain->path, parts.paths[0], strlen(parts.paths[0]) + 1);
+    if (!is_real_program(path))
         return assembly_fail(failure, ASSEMBLY_UNAVAILABLE, "%s is not a %s that can be run", path,
                              assembler_kind_name(kind));
     return identify(assemblers, toolchain, failure);
@@ -317,6 +364,14 @@ static bool identify_candidate(Assemblers *assemblers, size_t index, Toolchain *
                                failure);
 }
 
+static bool is_opaque_candidate(const Assemblers *assemblers, size_t index) {
+    if (index == 0 || index > assemblers->program_count)
+        return false;
+    ProgramParts parts;
+    program_parts(assemblers->programs[index - 1].path, &parts);
+    return program_is_opaque(&parts);
+}
+
 size_t assemblers_list(Assemblers *assemblers, Toolchain *toolchains, size_t capacity) {
     size_t count = 0;
     Assembly ignored = {0};
@@ -375,16 +430,27 @@ static bool refuse(const ToolchainWanted *wanted, Fit fit, const Toolchain *near
                          wanted->kind == ASSEMBLER_DRIVER ? driver_advice : install_advice);
 }
 
-bool assemblers_choose(Assemblers *assemblers, const ToolchainWanted *wanted, Toolchain *chosen,
-                       Assembly *failure) {
-    Fit best = FIT_NONE;
+/* Candidates are tried in rounds, until one fits. The toolkit's bytes do not depend on the host, so
+ * the driver comes last. */
+typedef enum { ROUND_CACHEABLE, ROUND_OPAQUE, ROUND_DRIVER, ROUND_COUNT } Round;
+
+static bool is_in_round(const Assemblers *assemblers, const ToolchainWanted *wanted, size_t index,
+                        Round round) {
+    AssemblerKind kind = candidate_kind(assemblers, index);
+    if (wanted->kind == ASSEMBLER_AUTO ? kind == ASSEMBLER_TILEIRAS : kind != wanted->kind)
+        return false;
+    if (kind == ASSEMBLER_DRIVER)
+        return round == ROUND_DRIVER;
+    if (is_opaque_candidate(assemblers, index))
+        return round == ROUND_OPAQUE && !wanted->must_be_cacheable;
+    return round == ROUND_CACHEABLE;
+}
+
+static bool try_round(Assemblers *assemblers, const ToolchainWanted *wanted, Round round, Fit *best,
+                      Toolchain *chosen, Assembly *failure) {
     for (size_t i = 0; i < candidate_count(assemblers); i++) {
-        AssemblerKind kind = candidate_kind(assemblers, i);
-        if (wanted->kind == ASSEMBLER_AUTO ? kind == ASSEMBLER_TILEIRAS : kind != wanted->kind)
+        if (!is_in_round(assemblers, wanted, i, round))
             continue;
-        /* The toolkit's bytes do not depend on the host, so the driver is only a last resort. */
-        if (kind == ASSEMBLER_DRIVER && best == FIT_GOOD)
-            break;
         Toolchain candidate;
         if (!identify_candidate(assemblers, i, &candidate, failure)) {
             /* Passing over an assembler that is there would change what the request means. */
@@ -394,10 +460,20 @@ bool assemblers_choose(Assemblers *assemblers, const ToolchainWanted *wanted, To
         }
         Fit fit = judge(&candidate, wanted);
         /* The newest has the fewest known faults. */
-        if (fit > best || (fit == best && candidate.release > chosen->release)) {
-            best = fit;
+        if (fit > *best || (fit == *best && candidate.release > chosen->release)) {
+            *best = fit;
             *chosen = candidate;
         }
+    }
+    return true;
+}
+
+bool assemblers_choose(Assemblers *assemblers, const ToolchainWanted *wanted, Toolchain *chosen,
+                       Assembly *failure) {
+    Fit best = FIT_NONE;
+    for (Round round = 0; round < ROUND_COUNT && best < FIT_GOOD; round++) {
+        if (!try_round(assemblers, wanted, round, &best, chosen, failure))
+            return false;
     }
     if (best < FIT_TOO_OLD)
         return refuse(wanted, best, chosen, failure);

@@ -12,7 +12,7 @@
 
 typedef struct {
     AssemblerKind kind;
-    char *path; /* absolute, with links unresolved so that repointing one is noticed */
+    char *path; /* absolute, with links and scripts unresolved so that repointing one is noticed */
 } Program;
 
 /* Hashing an assembler and asking its version takes a tenth of a second, so it is done once for
@@ -48,7 +48,7 @@ struct Assemblers {
 
 bool toolchains_register(Assemblers *assemblers, const AssemblerConfig *config);
 
-/* Changes whenever the file at `path` does. All zeros when there is none. */
+/* Changes whenever a part of the program at `path` does. All zeros when there is none. */
 CacheKey toolchain_stamp(const char *path);
 
 /* Identifies the program at `path`, which the caller trusts. */
@@ -58,7 +58,8 @@ bool toolchain_from_path(Assemblers *assemblers, AssemblerKind kind, const char 
 /* Whether there is a driver with a device of the chip. */
 bool toolchain_for_device(Assemblers *assemblers, unsigned sm, Toolchain *driver);
 
-/* As supervisor_run, and checks that the program was still the one identified. */
+/* As supervisor_run, and checks that a success left a whole cubin, and that the program was still
+ * the one identified. */
 bool assemblers_assemble(Assemblers *assemblers, const AssemblerTask *task, AssemblerReply *reply,
                          Assembly *failure);
 

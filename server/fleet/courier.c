@@ -28,7 +28,8 @@ enum {
 static bool rehearse(Fleet *fleet, Ticket *ticket, Job *copy, char toolchain[CACHE_KEY_HEX_BYTES]) {
     const JobKind *kind = copy->method->kind;
     /* Without roles, it can name no program of its own, which no other server would have. */
-    bool prepared = kind->prepare(copy) && !copy->failure.code;
+    copy->uses_cache = true;
+    bool prepared = kind->prepare(copy) && !copy->failure.code && copy->uses_cache;
     if (prepared) {
         ticket->key = cache_key(&copy->facts);
         snprintf(toolchain, CACHE_KEY_HEX_BYTES, "%s",

@@ -227,6 +227,8 @@ static void list_streams(Fleet *fleet) {
     size_t count = 0;
     add_stream(fleet, streams, &count, "none");
     for (size_t i = 0; i < toolchain_count; i++) {
+        if (toolchains[i].is_opaque)
+            continue;
         add_stream(fleet, streams, &count, toolchains[i].identity);
         if (toolchains[i].kind != ASSEMBLER_TILEIRAS) {
             add_stream(fleet, streams, &count, assembler_kind_name(toolchains[i].kind));

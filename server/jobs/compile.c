@@ -207,6 +207,7 @@ static bool choose_toolchain(Job *job, Compile *compile) {
         .driver_release = compile->choices.driver_release,
         .ptx = compile->output.ptx,
         .ptx_size = compile->output.ptx_size,
+        .must_be_cacheable = job->fleet.is_guest,
     };
     Assembly failure = {0};
     bool chosen =
@@ -214,6 +215,8 @@ static bool choose_toolchain(Job *job, Compile *compile) {
         job_set_assembly_error(job, &failure);
     assembly_free(&failure);
     job->facts.toolchain = compile->toolchain.identity;
+    if (compile->toolchain.is_opaque)
+        job->uses_cache = false;
     return chosen;
 }
 

@@ -91,7 +91,7 @@ static Queue look_up_key(Job *job) {
     if (!job->method->kind->prepare(job) || job->failure.code)
         return QUEUE_NONE;
     job->key.key = cache_key(&job->facts);
-    if (find_cached(job, &job->key.key))
+    if (job->uses_cache && find_cached(job, &job->key.key))
         return QUEUE_NONE;
     release_state(job);
     return QUEUE_LOWER;

@@ -71,8 +71,8 @@ struct Job {
     const struct Method *method;
     msgpack_object params;
     unsigned roles;
-    uint64_t number; /* the request id of the first to ask */
-    bool uses_cache;
+    uint64_t number;        /* the request id of the first to ask */
+    atomic_bool uses_cache; /* `prepare` clears it for a toolchain whose results cannot be kept */
     atomic_bool cancelled;
 
     /* For a method's code to write. */

@@ -99,8 +99,8 @@ static bool find_toolchain(Job *job, Toolchain *toolchain, Assembly *failure) {
         return assembly_fail(failure, ASSEMBLY_UNKNOWN,
                              "this server runs only the toolchains that its operator registered: "
                              "name one by its SHA-256 in `toolchain`");
-    return assemblers_choose(assemblers, &(ToolchainWanted){kind, .identity = identity}, toolchain,
-                             failure);
+    ToolchainWanted wanted = {kind, .identity = identity, .must_be_cacheable = job->fleet.is_guest};
+    return assemblers_choose(assemblers, &wanted, toolchain, failure);
 }
 
 static bool read_source(Job *job, StandIn *run) {
@@ -136,6 +136,8 @@ static bool prepare(Job *job) {
     bool found =
         find_toolchain(job, &run->toolchain, &failure) || job_set_assembly_error(job, &failure);
     assembly_free(&failure);
+    if (run->toolchain.is_opaque)
+        job->uses_cache = false;
     return found;
 }
 
@@ -184,7 +186,7 @@ static bool assemble(Job *job) {
         put_printed(&job->result, "stdout", reply.standard_output);
         put_printed(&job->result, "stderr", reply.standard_error);
         put_bytes(&job->result, "output", reply.output.data, reply.output.size);
-        job->reports_failure = reply.status != 0 || reply.output.size == 0;
+        job->reports_failure = reply.status != 0;
     }
     assembler_reply_free(&reply);
     assembly_free(&failure);

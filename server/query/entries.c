@@ -140,6 +140,7 @@ static bool list_toolchains(Job *job) {
         put_text(&job->result, "identity", toolchains[i].identity);
         put_uint(&job->result, "release", toolchains[i].release);
         put_text(&job->result, "path", toolchains[i].path);
+        put_bool(&job->result, "cacheable", !toolchains[i].is_opaque);
         put_end(&job->result);
     }
     put_end(&job->result);

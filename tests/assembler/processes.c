@@ -1,8 +1,10 @@
 /* Real assemblers, and scripts that stand in for a ptxas that misbehaves. */
+#include "protocol/cubin.h"
 #include "server/assembler/assembler.h"
 #include "server/assembler/crash.h"
 
 #include <criterion/criterion.h>
+#include <elf.h>
 #include <glob.h>
 #include <pthread.h>
 #include <signal.h>
@@ -11,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define MAKE_CUBIN "for last; do :; done; head -c 200 /bin/sh > $last\n"
+#define MAKE_CUBIN "for last; do :; done; cat \"$here/empty.cubin\" > $last\n"
 
 static const char kernel[] = ".version 7.8\n.target sm_80\n.address_size 64\n"
                              ".visible .entry fill(.param .u64 p) {\n"
@@ -28,9 +30,28 @@ static Assembly assembly;
 static Toolchain toolchain;
 static atomic_bool cancelled;
 
+static void write_empty_cubin(void) {
+    static const char names[] = "\0.shstrtab";
+    Elf64_Ehdr header = {{ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64},
+                         .e_machine = EM_CUDA,
+                         .e_shoff = sizeof header,
+                         .e_shentsize = sizeof(Elf64_Shdr),
+                         .e_shnum = 2,
+                         .e_shstrndx = 1};
+    Elf64_Shdr sections[2] = {[1] = {1, SHT_STRTAB, .sh_offset = sizeof header + sizeof sections,
+                                     .sh_size = sizeof names}};
+    FILE *file = fopen("empty.cubin", "w");
+    fwrite(&header, sizeof header, 1, file);
+    fwrite(sections, sizeof sections, 1, file);
+    fwrite(names, sizeof names, 1, file);
+    fclose(file);
+    chmod("empty.cubin", 0644);
+}
+
 static void set_up(void) {
     snprintf(folder, sizeof folder, "/tmp/kiln-test's-XXXXXX");
     cr_assert(mkdtemp(folder) && chdir(folder) == 0);
+    write_empty_cubin();
 }
 
 static void tear_down(void) {
@@ -46,7 +67,7 @@ static void write_script(const char *name, const char *release, const char *body
     FILE *script = fopen(name, "w");
     fprintf(
         script,
-        "#!/bin/sh\nhere=$(dirname \"$0\")\n"
+        "#!/bin/sh\n# kiln-depends:\nhere=$(dirname \"$0\")\n"
         "[ $1 = --version ] && echo asked >> \"$here/asked\" && echo 'release %s, V' && exit\n%s",
         release, body);
     fclose(script);
@@ -100,6 +121,8 @@ static void check_real_assembler(AssemblerKind kind) {
     cr_assert_str_eq(assembly.kernels[0].name, "fill");
     cr_assert_gt(assembly.kernels[0].registers, 2);
     cr_assert_eq(assembly.kernels[0].shared_bytes, 256);
+    for (size_t size = 0; size < assembly.cubin_size; size++)
+        cr_assert_not(cubin_is_whole((Span){(char *)assembly.cubin, size}), "cut to %zu", size);
 
     cr_assert_eq(assemble(kind, "sm_80", ".version 7.8\n.target sm_80\nnonsense"),
                  ASSEMBLY_REJECTED);

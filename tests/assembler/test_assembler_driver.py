@@ -1,11 +1,13 @@
 """Assembling and validating through the Driver API, on the test driver."""
 
+import contextlib
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from driver import driver_environment
-from support import RpcError, sample_ptx
+from support import RpcError, sample_ptx, wait_until
 
 SOURCE = sample_ptx().replace(
     "    ret;",
@@ -48,6 +50,28 @@ def test_auto_prefers_the_toolkit_and_loads_only_on_a_device_of_the_target(start
     assert not present["assembler"].startswith("driver")
     assert (present["validated"], absent["validated"]) == ("loaded", "assembled")
     assert cubin(server, emit="ptx", validate=True)["validated"] == "loaded"
+
+
+@pytest.mark.long
+def test_an_idle_server_lets_go_of_the_gpu(start_with_driver):
+    server = start_with_driver()
+
+    def driver_processes():
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                parent = (process / "stat").read_text().rpartition(")")[2].split()[1]
+                if (
+                    int(parent) == server.pid
+                    and b"\0driver\0" in (process / "cmdline").read_bytes()
+                ):
+                    found.append(process)
+        return found
+
+    assert cubin(server)["validated"] == "loaded" and driver_processes()
+    wait_until(lambda: not driver_processes(), "the driver's processes to end")
+    assert cubin(server, cache=False)["validated"] == "loaded"
+    assert "warning" not in server.log
 
 
 def test_a_driver_too_old_for_the_toolkits_cubins_is_not_asked_to_load_them(start_with_driver):

@@ -177,7 +177,9 @@ def test_nvidias_tileiras_goes_through_the_cache(start_server, scratch):
     command = [tileiras, *flags, bytecode, "-o", scratch / "real.cubin"]
     subprocess.run(command, env={}, check=True)
     server = start_server("--toolchain", tileiras)
-    request = {"toolchain": identity(tileiras), "args": flags, "source": bytecode.read_bytes()}
+    beside = ["ptxas", "../lib/libnvvm.so.4", "../nvvm/libdevice/libdevice.10.bc"]
+    whole = identity(tileiras, *(tileiras.parent / name for name in beside))
+    request = {"toolchain": whole, "args": flags, "source": bytecode.read_bytes()}
     for expected in "miss", "hit":
         reply = server.call("tileiras", **request)
         assert (reply["cached"], reply["status"]) == (expected, 0), reply["stderr"]

@@ -6,6 +6,7 @@ import msgpack
 import pytest
 from driver import driver_environment
 from support import peer_python
+from support.toolchains import fake_ptxas
 
 
 def findings(run, *flags, **options):
@@ -17,7 +18,7 @@ def findings(run, *flags, **options):
 def test_a_sound_set_up_is_all_ok(run, shims, ptxas):
     env = shims() | driver_environment(version=99000)
     found = findings(run, "--python=/bin/false", env=env)
-    assert set(found) == {"server", "assembler", "cache", "driver", "tileiras"}
+    assert set(found) == {"server", "assembler", "toolchain", "cache", "driver", "tileiras"}
     assert {status for status, _ in found.values()} == {"ok"}
 
 
@@ -38,6 +39,35 @@ def test_a_wheel_that_hides_the_stand_in(run, shims, shared_server):
     assert findings(run, *python, env=env, server=shared_server, status=None)["tileiras"][0] == "ok"
 
 
+@pytest.mark.parametrize("variable", [None, "TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"])
+def test_a_toolchain_that_the_server_lacks(run, shims, start_server, scratch, variable):
+    own = fake_ptxas(scratch, release="12.8")
+    chosen = {variable: str(own)} if variable else {}
+    env = shims("--python=/bin/false", *([] if variable else ["--ptxas", own]), env=chosen)
+    if variable:
+        env["PATH"] = run.env["PATH"]
+
+    def doctor(*flags):
+        server = start_server(*flags)
+        done = run("kiln", "doctor", "--python=/bin/false", env=env, server=server, status=None)
+        assert server.call("stats")["entries"] == 0
+        return done.stdout
+
+    said = doctor()
+    assert "not cached" in said and str(own) in said and "toolchain = PATH" in said
+    assert "not cached" not in doctor("--toolchain", own)
+
+
+def test_a_script_that_hides_its_program(run, shims, start_server, scratch, ptxas):
+    wrapper = scratch / "wrapper"
+    wrapper.write_text(f'#!/bin/sh\nexec {ptxas} -O1 "$@"\n')
+    wrapper.chmod(0o755)
+    on_the_server = {"server": start_server("--toolchain", wrapper)}
+    for options in on_the_server, {"env": shims("--ptxas", wrapper)}:
+        status, finding = findings(run, "--python=/bin/false", status=None, **options)["toolchain"]
+        assert status == "warning" and str(wrapper) in finding and "a script" in finding
+
+
 def test_an_absent_server(run, scratch):
     assert findings(run, "--server", f"unix:{scratch}/none", status=3)["server"][0] == "problem"
 
@@ -47,6 +77,7 @@ def test_another_version_no_assembler_and_a_cache_on_nfs(run, fake_server, versi
     answers = {
         "hello": (None, {"version": version, "protocol": 1}),
         "compile": ({"code": "no_assembler", "message": "there is no ptxas"}, None),
+        "toolchains": (None, {"toolchains": []}),
         "stats": (None, {"cache_state": "ok", "cache_dir": "/home/x", "network_filesystem": True}),
     }
 

@@ -3,11 +3,14 @@
 import json
 import os
 import re
+import resource
 import shutil
+import signal
 import subprocess
 
 import pytest
 from support import sample_ptx
+from support.toolchains import fake_ptxas
 
 
 @pytest.fixture
@@ -137,7 +140,7 @@ def test_a_wrapper_that_needs_its_callers_environment_runs_locally(
     run, shims, shim_dir, ptxas, inputs, command
 ):
     wrapper = inputs / "wrapper"
-    wrapper.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    wrapper.write_text(f'#!/bin/sh\n# kiln-depends: {ptxas}\nexec {command} "$@"\n')
     wrapper.chmod(0o755)
     (inputs / "only-on-the-callers-path").symlink_to(ptxas)
     shims("--ptxas", wrapper)
@@ -147,6 +150,66 @@ def test_a_wrapper_that_needs_its_callers_environment_runs_locally(
     assert (status, files) == (0, observe(run, wrapper, words, inputs, env=env)[3])
     assert errors.count("\n") == 1 and "clean environment" in errors
     assert observe(run, stand_in, words, inputs, env=env | {"KILN_STRICT": "1"})[0] == 3
+
+
+def test_an_opaque_script_runs_locally_and_says_so(run, shim_dir, inputs):
+    wrapper = inputs / "wrapper"
+    wrapper.write_text('#!/bin/sh\nexec "${0%/*}/${CHOICE:-real}" "$@"\n')
+    wrapper.chmod(0o755)
+    assert "kiln-depends" in run("kiln", "shims", shim_dir, "--ptxas", wrapper).stderr
+    for release in "old", "new":
+        fake_ptxas(inputs, f"echo {release}", name="real")
+        done = run(shim_dir / "bin/ptxas", "store.ptx", "-o", "out.cubin", cwd=inputs)
+        assert done.stdout == f"{release}\n" and "a script hides" in done.stderr
+    assert stats(run)["compiles"] == 0
+
+
+@pytest.mark.parametrize("kind", ["link", "script"])
+def test_a_ptxas_that_now_leads_elsewhere_is_followed(run, shims, shim_dir, inputs, kind):
+    def point_at(name):
+        real, pointer = fake_ptxas(inputs, f"echo {name}", name=name), inputs / "ptxas"
+        pointer.unlink(missing_ok=True)
+        if kind == "link":
+            pointer.symlink_to(real)
+        else:
+            pointer.write_text(f'#!/bin/sh\nexec "{real}" "$@"\n')
+            pointer.chmod(0o755)
+        return pointer
+
+    shims("--ptxas", point_at("old"))
+    for name in "old", "old", "new":
+        point_at(name)
+        assert run(shim_dir / "bin/ptxas", "store.ptx", cwd=inputs).stdout == f"{name}\n"
+    assert (stats(run)["misses"], stats(run)["hits"]) == (2, 1)
+
+
+def test_a_cubin_that_the_server_cut_short_is_made_locally(run, shims, shim_dir, ptxas, inputs):
+    before = f'"{ptxas}" "$@"; [ "$AT_HOME" ] || truncate -s 900 "$output"; exit 0'
+    shims("--ptxas", fake_ptxas(inputs, before))
+    words = "store.ptx -o out.cubin"
+    status, _, errors, files = observe(
+        run, shim_dir / "bin/ptxas", words, inputs, env={"AT_HOME": "1"}
+    )
+    assert (status, files) == (0, observe(run, ptxas, words, inputs)[3])
+    assert "no whole cubin" in errors and stats(run)["entries"] == 0
+
+
+@pytest.mark.parametrize("room_bytes", [0, 900])
+@pytest.mark.parametrize("is_served", [True, False])
+def test_a_full_disk_is_a_failure(run, stand_in, registered, inputs, room_bytes, is_served):
+    def fill_disk():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room_bytes, room_bytes))
+
+    env = {"KILN_SERVER": registered.address if is_served else f"unix:{inputs}/absent"}
+    options = {"cwd": inputs, "env": env, "preexec_fn": fill_disk, "status": 3}
+    assert "out.cubin" in run(stand_in, "store.ptx", "-o", "out.cubin", **options).stderr
+
+
+def test_a_local_crash_reaches_the_caller_as_one(run, shims, shim_dir, inputs):
+    shims("--ptxas", fake_ptxas(inputs, "kill -TERM $$"))
+    env = {"KILN_SERVER": f"unix:{inputs}/absent"}
+    run(shim_dir / "bin/ptxas", "store.ptx", cwd=inputs, env=env, status=-signal.SIGTERM)
 
 
 def test_a_server_finds_the_ptxas_behind_the_stand_in(run, stand_in, scratch, ptx_file):

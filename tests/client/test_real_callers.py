@@ -21,13 +21,14 @@ def counts(run):
 
 @pytest.fixture
 def triton(run, scratch):
-    """Runs the Triton program from a folder, with an empty Triton cache. Gives its output."""
+    """Runs the Triton program from a folder, with an empty Triton cache unless `warm`."""
     python = peer_python("triton")
 
-    def run_triton(folder, env, arch=80):
+    def run_triton(folder, env, arch=80, warm=False):
         (scratch / folder).mkdir(exist_ok=True)
         program = shutil.copy(PROGRAMS / "triton_program.py", scratch / folder)
-        shutil.rmtree(scratch / "triton-cache", ignore_errors=True)
+        if not warm:
+            shutil.rmtree(scratch / "triton-cache", ignore_errors=True)
         env = env | {
             "TRITON_CACHE_DIR": str(scratch / "triton-cache"),
             "TRITON_DEFAULT_FP_FUSION": "1",
@@ -52,16 +53,48 @@ def test_triton_shares_line_information_between_checkouts(run, shims, triton, sc
     assert one.stdout == two.stdout and counts(run) == (1, 1)
 
 
-def test_tritons_remote_cache_skips_its_whole_pipeline(run, shims, triton, scratch):
-    env = shims("--python", peer_python("triton"), "--triton-cache")
-    env |= {"PYTHONPATH": str(ROOT / "client/python"), "PATH": f"{BIN}:{env['PATH']}"}
+@pytest.fixture(params=["manager", "backend"])
+def cached_in_kiln(request, shims):
+    """The environment of each way to keep Triton's cache in Kiln."""
+    package = {"PYTHONPATH": str(ROOT / "client/python")}
+    env = shims("--python", peer_python("triton"), "--triton-cache", env=package)
+    if request.param == "backend":
+        env["TRITON_CACHE_MANAGER"] = "triton.runtime.cache:RemoteCacheManager"
+        env["TRITON_REMOTE_CACHE_BACKEND"] = "kiln.triton:RemoteCache"
+    return env | {"PATH": f"{BIN}:{env['PATH']}"}
+
+
+def test_tritons_cache_in_kiln_skips_its_whole_pipeline(run, cached_in_kiln, triton, scratch):
+    env = cached_in_kiln
     first = triton("one", env | STRICT)
-    assembled = counts(run)
     second = triton("two", env | STRICT)
     assert first.stdout == second.stdout and first.stderr == second.stderr == ""
-    assert counts(run) == assembled == (1, 0)
-    away = triton("one", env | {"KILN_SERVER": f"unix:{scratch}/absent"})
-    assert away.stdout and away.stderr.count("Triton goes on without Kiln") == 1
+    assert counts(run) == (1, 0)
+
+    # In strict mode, any call to the absent server, or to its assembler, would fail.
+    away = env | {"KILN_SERVER": f"unix:{scratch}/absent"}
+    assert triton("two", away | STRICT, warm=True).stdout == first.stdout
+    if "TRITON_REMOTE_CACHE_BACKEND" not in env:
+        plain = away | STRICT | {"TRITON_CACHE_MANAGER": "triton.runtime.cache:FileCacheManager"}
+        assert triton("two", plain, warm=True).stdout == first.stdout
+        assert triton("one", away).stderr.count("Triton goes on without Kiln") == 1
+
+
+def test_tritons_cache_gives_all_of_a_group_or_none(run, cached_in_kiln, scratch):
+    def in_empty_cache(name, code):
+        opening = (
+            "from triton.runtime.cache import get_cache_manager; import kiln.triton, os;"
+            "cache = get_cache_manager('ab');"
+            "key = os.path.basename(os.path.dirname(cache.put(b'', 'mark')));"
+        )
+        env = cached_in_kiln | STRICT | {"TRITON_CACHE_DIR": str(scratch / name)}
+        return run(peer_python("triton"), "-c", opening + code, env=env).stdout.strip()
+
+    names = "['k.json', 'k.cubin']"
+    in_empty_cache("a", f"cache.put_group('k.json', {{n: cache.put(b'x', n) for n in {names}}})")
+    run("kiln", "rm", "--kernel", "k.cubin")
+    both = f"print(kiln.triton.RemoteCache(key).get({names}), cache.get_group('k.json'))"
+    assert in_empty_cache("b", both) == "{} None"
 
 
 def wrap_nvcc(run, scratch, flags):

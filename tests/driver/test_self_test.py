@@ -284,7 +284,8 @@ def test_a_new_assembler_is_tested_before_the_next_compile(turing, start_server,
         path = turing.folder / name / "ptxas"
         path.parent.mkdir()
         path.write_text(
-            f'#!/bin/sh\n# {name}\n[ "$1" = --version ] && echo "release 13.99," && exit\n'
+            f"#!/bin/sh\n# {name}\n# kiln-depends: {ptxas}\n"
+            f'[ "$1" = --version ] && echo "release 13.99," && exit\n'
             f'exec "{ptxas}" "$@"\n'
         )
         path.chmod(0o755)

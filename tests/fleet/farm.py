@@ -3,7 +3,7 @@
 import contextlib
 
 from support import sample_ptx, wait_until
-from support.toolchains import fake_ptxas, identity
+from support.toolchains import EMPTY_CUBIN, fake_ptxas, identity
 
 # Says which server runs it, and waits while the test holds the gate shut.
 GATED = """
@@ -53,7 +53,7 @@ class Farm:
 
         def answer():
             reply = client.wait(request)
-            assert reply["output"][64:] == source.encode()
+            assert reply["output"] == EMPTY_CUBIN + source.encode()
             return reply["cached"]
 
         return answer

@@ -10,8 +10,9 @@ from pathlib import Path
 import msgpack
 import pytest
 from support import RpcClient, RpcError, Server, sample_ptx, wait_until
+from support.toolchains import EMPTY_CUBIN, MAKE_CUBIN, SELF_CONTAINED
 
-GATED_PTXAS = """#!/bin/sh
+GATED_PTXAS = """
 [ "$1" = --version ] && echo 'release 13.0, V13.0.0' && exit
 here=${0%/*}
 while [ $# -gt 0 ]; do
@@ -24,7 +25,6 @@ done
 name=$(sed -n 's/.*entry \\([a-z0-9_]*\\).*/\\1/p' "$input")
 echo "$name $$" >> "$here/started"
 until [ -e "$here/all.go" ] || [ -e "$here/$name.go" ] || [ ! -e "$0" ]; do sleep 0.02; done
-printf '\\177ELF' | cat - "$input" > "$output"
 """
 
 
@@ -35,7 +35,7 @@ class Gate:
         self.folder = folder / "gate"
         self.folder.mkdir()
         self.path = self.folder / "ptxas"
-        self.path.write_text(GATED_PTXAS)
+        self.path.write_text(f"#!/bin/sh\n{SELF_CONTAINED}{GATED_PTXAS}{MAKE_CUBIN}\n")
         self.path.chmod(0o755)
 
     def _runs(self) -> list[list[str]]:
@@ -70,7 +70,7 @@ def slow(kernel: str, /, **more: object) -> dict[str, object]:
 
 
 def gated_cubin(kernel: str) -> bytes:
-    return b"\x7fELF" + sample_ptx(kernel).encode()
+    return EMPTY_CUBIN + sample_ptx(kernel).encode()
 
 
 def padded_ptx(size: int, name: str = "store") -> bytes:

@@ -1,0 +1,10 @@
+/* Whether an assembler's output is all there. ptxas exits with 0 even when its disk is full. */
+#ifndef KILN_PROTOCOL_CUBIN_H
+#define KILN_PROTOCOL_CUBIN_H
+
+#include "protocol/protocol.h"
+
+/* True for a 64-bit ELF file for CUDA that holds every table, section and segment that it names. */
+bool cubin_is_whole(Span cubin);
+
+#endif
