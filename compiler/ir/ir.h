@@ -169,6 +169,10 @@ static inline bool op_is_loop(const Op *op) {
     return op->code == OP_FOR || op->code == OP_LOOP;
 }
 
+static inline bool op_is_control(const Op *op) {
+    return op->code == OP_IF || op_is_loop(op);
+}
+
 static inline bool op_is_pure(const Op *op) {
     return op_has(op, TRAIT_PURE) || (op->flags & FLAG_PURE);
 }

@@ -38,10 +38,6 @@ static void add_feeder(Sweep *sweep, const Op *fed, Op *op) {
     *head = feeder;
 }
 
-static bool is_control_flow(const Op *op) {
-    return op->code == OP_IF || op_is_loop(op);
-}
-
 static void mark_fed(Sweep *sweep, const Op *owner, Destination to, uint64_t slot) {
     for (const Feeder *feeder = sweep->feeders[owner->id][to]; feeder; feeder = feeder->next)
         mark(sweep, feeder->op->operands[slot]);
@@ -53,7 +49,7 @@ static void trace_result(Sweep *sweep, const Op *result) {
     mark(sweep, owner);
     if (owner->code == OP_FOR)
         mark(sweep, owner->regions[0].arguments[result->immediate + 1]);
-    if (is_control_flow(owner))
+    if (op_is_control(owner))
         mark_fed(sweep, owner, TO_RESULTS, result->immediate);
 }
 
@@ -211,7 +207,7 @@ static void unlink_dead(const Sweep *sweep, Region *region) {
         link = &op->next;
         if (op->code == OP_TOKEN_AFTER)
             bypass_dead_load(sweep, op);
-        if (is_control_flow(op))
+        if (op_is_control(op))
             drop_dead_slots(sweep, op);
         for (unsigned i = 0; i < op_region_count(op); i++)
             unlink_dead(sweep, &op->regions[i]);

@@ -1,8 +1,8 @@
 /* Plans a kernel so that its tiles fit the registers.
  *
  * The remedies come cheapest first: strips that repeat no work, fewer blocks on a multiprocessor
- * than the hint asks for, more warps, and then any strips. What still does not fit lives in local
- * memory, or is spilled by the assembler, and gets a remark. */
+ * than the hint asks for, more warps, any strips, and then later loads. What still does not fit
+ * lives in local memory, or is spilled by the assembler, and gets a remark. */
 #include "compiler/tile/strips.h"
 
 /* A smaller tile is not what fills the registers, and its strips would leave threads idle. */
@@ -171,6 +171,21 @@ static bool remove_warps(Fit *fit) {
     return helps;
 }
 
+static bool delay_loads(Fit *fit) {
+    Job *job = fit->job;
+    Plan *plan = fit->plan;
+    if (fit->ambition->has_late_loads || !job->options.opt_level)
+        return false;
+    fit->ambition->has_late_loads = true;
+    const Function *before = plan->function;
+    uint32_t registers = plan->tile_registers;
+    tile_delay_loads(plan, fit->module, fit->kernel);
+    make_plan(fit);
+    if (plan->tile_registers >= registers)
+        *fit->kernel = *before;
+    return true;
+}
+
 /* Returns false when the plan fits, or nothing more can be done for it. */
 static bool improve(Fit *fit) {
     const Plan *plan = fit->plan;
@@ -184,7 +199,7 @@ static bool improve(Fit *fit) {
     if (blocks > 1 && (fits(plan, 1) || !plan->has_product))
         return lower_occupancy(fit);
     return remove_warps(fit) || add_warps(fit, false) || cut_into_strips(fit, 1, true) ||
-           (blocks > 1 && lower_occupancy(fit)) || add_warps(fit, true);
+           (blocks > 1 && lower_occupancy(fit)) || delay_loads(fit) || add_warps(fit, true);
 }
 
 static void report_misfit(const Fit *fit) {

@@ -79,8 +79,14 @@ void tile_lower(Job *job, Module *module, Function *kernel) {
             plan_report_hints(&plan);
             return;
         }
-        use_less_shared(&plan, &ambition, needed_bytes);
         job->remarks.count = remark_count;
         *kernel = *plan.function;
+        /* Loads that do not fit shared memory together may do so one after another. */
+        if (ambition.stage_limit == 1 && !ambition.has_late_loads && job->options.opt_level) {
+            ambition.has_late_loads = true;
+            tile_delay_loads(&plan, module, kernel);
+        } else {
+            use_less_shared(&plan, &ambition, needed_bytes);
+        }
     }
 }

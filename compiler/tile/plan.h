@@ -151,6 +151,7 @@ typedef struct {
     uint32_t most_blocks; /* on one multiprocessor */
     int least_thread_bits;
     int most_thread_bits;
+    bool has_late_loads; /* they have been tried */
 } Ambition;
 
 typedef struct {
@@ -184,6 +185,11 @@ static inline ValuePlan *plan_of(const Plan *plan, const Op *value) {
 
 static inline const Facts *facts_of(const Plan *plan, const Op *value) {
     return &plan->facts[value->id];
+}
+
+/* Up to four elements a thread cost too little to be worth cutting or moving. */
+static inline bool plan_is_large(const Plan *plan, Type type) {
+    return type->kind == KIND_TILE && tile_bits(type) > plan->thread_bits + 2;
 }
 
 static inline bool plan_is_lazy(const Plan *plan, const Op *value) {
@@ -222,12 +228,17 @@ void plan_pressure(Plan *plan);
  * and lessen the ambition. Returns the number of remarks before those of the last plan. */
 uint32_t plan_to_fit(Plan *plan, Module *module, Function *kernel, Ambition *ambition);
 
+/* late_loads.c: gives the kernel a new body, in which large loaded tiles live less long. */
+void tile_delay_loads(const Plan *plan, Module *module, Function *kernel);
+
 /* pressure.c */
 bool plan_is_in_scratch(const Plan *plan, const Op *value);
 bool plan_holds_at_peak(const Plan *plan, const Op *value);
 
 /* usage.c */
 bool op_only_rearranges(const Op *op);
+/* Pure, and of few enough instructions to be computed twice. */
+bool op_is_cheap(const Op *op);
 /* The outermost loop around the op that does not hold the value, or null. */
 const Op *loop_between(const Op *value, const Op *user);
 

@@ -15,15 +15,18 @@ bool region_has_op(const Job *job, const Region *region, OpTest test) {
     return false;
 }
 
-void rewrite_if_needed(Job *job, Module *module, Function *kernel, OpTest is_needed,
-                       RebuildHook rewrite) {
-    if (!region_has_op(job, &kernel->body, is_needed))
-        return;
-    Rebuild *rebuild = rebuild_begin(job, module, kernel, rewrite, NULL);
+void rewrite_kernel(Job *job, Module *module, Function *kernel, RebuildHook rewrite, void *state) {
+    Rebuild *rebuild = rebuild_begin(job, module, kernel, rewrite, state);
     simplify_attach(rebuild->builder);
     rebuild_parameters(rebuild);
     rebuild_region(rebuild, &rebuild->source->body);
     sweep_function(job, kernel);
+}
+
+void rewrite_if_needed(Job *job, Module *module, Function *kernel, OpTest is_needed,
+                       RebuildHook rewrite) {
+    if (region_has_op(job, &kernel->body, is_needed))
+        rewrite_kernel(job, module, kernel, rewrite, NULL);
 }
 
 Value build_rearranged(Builder *builder, Opcode code, Type type, Value tile) {

@@ -12,6 +12,8 @@ typedef bool (*OpTest)(const Job *job, const Op *op);
 
 /* Looks in nested regions too. */
 bool region_has_op(const Job *job, const Region *region, OpTest test);
+/* Gives the kernel a new body through the hook, simplified and swept. */
+void rewrite_kernel(Job *job, Module *module, Function *kernel, RebuildHook rewrite, void *state);
 /* Most kernels need no rewriting, and are spared the copy. */
 void rewrite_if_needed(Job *job, Module *module, Function *kernel, OpTest is_needed,
                        RebuildHook rewrite);

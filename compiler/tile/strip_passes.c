@@ -31,6 +31,7 @@ typedef struct {
     uint32_t list_count;
     int64_t budget; /* of ops in all the lists */
     bool has_moved;
+    bool delays_stores;
 } Schedule;
 
 static const Op *op_at(const Schedule *schedule, uint32_t position) {
@@ -162,7 +163,8 @@ static void record_arrivals(Schedule *schedule, const Op *op) {
 /* Returns the number of passes. */
 static uint32_t place_ops(Schedule *schedule) {
     uint32_t floor = 0;
-    uint32_t end = 0; /* the first pass that is after every op so far */
+    uint32_t end = 0;       /* the first pass that is after every op so far */
+    uint32_t last_load = 0; /* the last pass that repeats any load so far */
     FOR_EACH_OP(op, schedule->region) {
         StripValue *own = strip_of(schedule->strips, op);
         bool is_cut = op_is_cut(schedule->strips, op);
@@ -175,6 +177,10 @@ static uint32_t place_ops(Schedule *schedule) {
         own->pass = larger(floor, earliest_pass(schedule, op));
         if (!is_cut && is_fence(schedule, op))
             floor = own->pass = larger(own->pass, end);
+        if (is_cut && op_writes(op) && schedule->delays_stores)
+            own->pass = larger(own->pass, last_load);
+        else if (is_cut && op_accesses_memory(op))
+            last_load = larger(last_load, schedule->last_pass[op->id]);
         record_arrivals(schedule, op);
         end = larger(end, own->pass + is_sink(schedule, op));
     }
@@ -222,7 +228,7 @@ static void add_to_pass(Schedule *schedule, StripPass *pass, const Op *op, uint3
     if (--schedule->budget < 0)
         strips_refuse(strips, "too many passes would compute it again");
     if (!is_foreign && number > schedule->last_pass[op->id]) {
-        schedule->has_moved |= strip_of(strips, op)->gives_token || op_is_control(op);
+        schedule->has_moved |= op_accesses_memory(op) || op_is_control(op);
         schedule->last_pass[op->id] = number;
     }
     *listed = schedule->list_count;
@@ -315,13 +321,25 @@ static void schedule_region(Schedule *schedule, const Region *region) {
     }
 }
 
-void strips_schedule(Strips *strips) {
+static void schedule_kernel(Strips *strips, bool delays_stores) {
     const Plan *plan = strips->plan;
     uint32_t count = plan->function->value_count;
     Schedule schedule = {strips, .budget = (int64_t)MOST_GROWTH * plan->ops.count};
+    schedule.delays_stores = delays_stores;
     schedule.arrivals = SCRATCH_ARRAY(plan->job, Arrival, count);
     schedule.last_pass = SCRATCH_ARRAY(plan->job, uint32_t, count);
     schedule.listed = SCRATCH_ARRAY(plan->job, uint32_t, count);
     strips->passes = SCRATCH_ARRAY(plan->job, StripPasses, plan->ops.count);
     schedule_region(&schedule, &plan->function->body);
+}
+
+/* Callers do pass one array as both an input and an output. No token shows that, so it is a race,
+ * but it does no harm if each store can wait for the last pass that repeats an earlier load. */
+void strips_schedule(Strips *strips) {
+    const Strips start = *strips;
+    schedule_kernel(strips, true);
+    if (!strips->obstacle)
+        return;
+    *strips = start;
+    schedule_kernel(strips, false);
 }

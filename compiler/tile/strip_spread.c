@@ -8,8 +8,6 @@
  * products cannot, the loop or branch is cut too, and runs once for each strip. */
 #include "compiler/tile/strips.h"
 
-/* Up to four elements a thread cost too little to be worth cutting. */
-#define SMALL_ELEMENT_BITS 2
 /* A strip keeps runs of 64 bytes in memory, and is large enough for any product instruction. */
 #define LEAST_RUN_LOG2 6
 #define LEAST_SIDE_BITS 4
@@ -65,17 +63,13 @@ static void limit_strips(Strips *strips, int axis_bits, int least_bits) {
     strips->most_bits = smaller(strips->most_bits, axis_bits - least_bits);
 }
 
-static bool is_large(const Plan *plan, Type tile) {
-    return tile_bits(tile) > plan->thread_bits + SMALL_ELEMENT_BITS;
-}
-
 static void cut_value(Spread *spread, const Op *value, int axis) {
     StripValue *own = strip_of(spread->strips, value);
     if (own->axis != WHOLE && own->axis != axis)
         strips_refuse(spread->strips, "it is used along two different axes");
     if (own->axis != WHOLE)
         return;
-    own->axis = (int8_t)axis;
+    own->axis = (int16_t)axis;
     limit_strips(spread->strips, tile_field(value->type, axis).count, 0);
     SCRATCH_PUSH(spread->strips->plan->job, spread->pending, value);
 }
@@ -83,7 +77,7 @@ static void cut_value(Spread *spread, const Op *value, int axis) {
 static void want_strips(Spread *spread, const Op *value, int axis) {
     const Plan *plan = spread->strips->plan;
     limit_strips(spread->strips, tile_field(value->type, axis).count, 0);
-    if (!plan_of(plan, value)->is_free && is_large(plan, value->type))
+    if (!plan_of(plan, value)->is_free && plan_is_large(plan, value->type))
         cut_value(spread, value, axis);
 }
 
@@ -95,7 +89,7 @@ static void limit_access(Strips *strips, const Op *op, int axis) {
     if (is_ordered_load || (op->flags & FLAG_MULTICAST))
         refuse_op(strips, op);
     bool is_contiguous = memory->contiguous_bits && (field_mask(field) >> memory->order[0] & 1);
-    is_contiguous &= is_large(strips->plan, type);
+    is_contiguous &= plan_is_large(strips->plan, type);
     limit_strips(strips, field.count, is_contiguous ? LEAST_RUN_LOG2 - element_log2(type) : 0);
 }
 
@@ -129,7 +123,7 @@ static void cut_op(Spread *spread, const Op *op, int axis) {
         refuse_op(strips, op);
     if (strips->obstacle || own->op_axis != WHOLE)
         return;
-    own->op_axis = (int8_t)axis;
+    own->op_axis = (int16_t)axis;
     for (uint32_t index = 0; index < op->operand_count; index++) {
         int wanted = operand_axis(op, axis, index);
         if (wanted == NO_CUT)

@@ -38,8 +38,8 @@ bool op_crosses_strips(const Op *op, int axis);
 Value flow_target(const Op *op, uint32_t operand);
 
 typedef struct {
-    int8_t axis;      /* of a tile that is cut */
-    int8_t op_axis;   /* of an op that is cut; 0 for a loop or branch that passes strips on */
+    int16_t axis;     /* of a tile that is cut */
+    int16_t op_axis;  /* of an op that is cut; 0 for a loop or branch that passes strips on */
     bool is_nested;   /* the op stands in a loop or branch that is cut, and runs for each strip */
     bool gives_token; /* an access that something is ordered after */
     /* The first pass that can compute the op. One that is not cut runs just before that pass. */
@@ -70,10 +70,6 @@ static inline StripValue *strip_of(const Strips *strips, const Op *value) {
 
 static inline bool op_is_cut(const Strips *strips, const Op *op) {
     return strip_of(strips, op)->op_axis != WHOLE;
-}
-
-static inline bool op_is_control(const Op *op) {
-    return op->code == OP_IF || op_is_loop(op);
 }
 
 /* The first obstacle is the one that explains the others. */

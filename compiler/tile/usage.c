@@ -35,7 +35,7 @@ static bool is_math(const Op *op) {
            (type_is_float(op->type) && (op->code == OP_DIV || op->code == OP_REM));
 }
 
-static bool is_cheap(const Op *op) {
+bool op_is_cheap(const Op *op) {
     return op_is_pure(op) && op->code != OP_MMA && !is_math(op);
 }
 
@@ -60,7 +60,7 @@ static int fan_out_of(const Plan *plan, const Op *op) {
 
 static void classify(Plan *plan, const Op *op) {
     ValuePlan *value = plan_of(plan, op);
-    if (op->type->kind != KIND_TILE || value->bits == 0 || !is_cheap(op))
+    if (op->type->kind != KIND_TILE || value->bits == 0 || !op_is_cheap(op))
         return;
     bool is_free = fan_out_of(plan, op) <= FAN_OUT_LIMIT;
     for (uint32_t index = 0; index < op->operand_count; index++) {
