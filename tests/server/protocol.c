@@ -82,9 +82,10 @@ Test(text, sizes_and_durations) {
     cr_expect(text_parse_size("2G", &value) && value == (uint64_t)2 << 30);
     cr_expect(text_parse_size("2GiB", &value) && value == (uint64_t)2 << 30);
     cr_expect(text_parse_size("1.5k", &value) && value == 1536);
+    cr_expect(text_parse_size("1 G", &value) && value == (uint64_t)1 << 30);
     cr_expect(text_parse_duration("250ms", &value) && value == 250);
     cr_expect(text_parse_duration("0.5", &value) && value == 500);
-    const char *wrong[] = {"", "G", "-1", "1e3", "0x10", "1 G", "nan", "1.2.3", "9999999999T"};
+    const char *wrong[] = {"", "G", "-1", "1e3", "0x10", "1 1G", "nan", "1.2.3", "9999999999T"};
     for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++)
         cr_expect_not(text_parse_size(wrong[i], &value), "%s", wrong[i]);
 }
