@@ -1,5 +1,5 @@
-add_library(kiln_assembler STATIC assembler.c crash.c flags.c log.c ptx_text.c supervisor.c
-                                  targets.c toolchains.c)
+add_library(kiln_assembler STATIC assembler.c choice.c crash.c flags.c log.c ptx_text.c
+                                  supervisor.c targets.c toolchains.c)
 target_link_libraries(kiln_assembler PUBLIC kiln_cache kiln_protocol kiln_target)
 
 add_executable(kiln-assembler child/confine.c child/driver.c child/library.c child/main.c

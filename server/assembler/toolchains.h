@@ -55,6 +55,13 @@ CacheKey toolchain_stamp(const char *path);
 bool toolchain_from_path(Assemblers *assemblers, AssemblerKind kind, const char *path,
                          Toolchain *toolchain, Assembly *failure);
 
+/* The candidates, in order of preference among equals: the library, each program, the driver. */
+size_t candidate_count(const Assemblers *assemblers);
+AssemblerKind candidate_kind(const Assemblers *assemblers, size_t index);
+bool candidate_is_opaque(const Assemblers *assemblers, size_t index);
+bool candidate_identify(Assemblers *assemblers, size_t index, Toolchain *toolchain,
+                        Assembly *failure);
+
 /* Whether there is a driver with a device of the chip. */
 bool toolchain_for_device(Assemblers *assemblers, unsigned sm, Toolchain *driver);
 

@@ -34,15 +34,15 @@ class Machine:
         listing = subprocess.check_output(command, env=env, text=True)
         return dict(line.split("=", 1) for line in listing.split("\0") if line)
 
-    def stop_server(self):
-        subprocess.run([program("kiln"), "stop"], env=self.env, check=True, capture_output=True)
+    def stop_server(self, env):
+        subprocess.run([program("kiln"), "stop"], env=env, check=True, capture_output=True)
 
     def compare(self, work, measure, env, *shim_flags):
         """`measure(env)` gives seconds. A cold run also pays for starting the server."""
         shimmed = self.with_shims(env, *shim_flags) | {"KILN_STRICT": "1"}
 
         def cold():
-            self.stop_server()
+            self.stop_server(shimmed)
             shimmed["XDG_CACHE_HOME"] = str(self.new_folder())
             return measure(shimmed)
 
@@ -50,7 +50,7 @@ class Machine:
             runs = [lambda: measure(env), cold, lambda: measure(shimmed)]
             plain, *with_kiln = interleave(runs, self.bench.rounds(3))
         finally:
-            self.stop_server()
+            self.stop_server(shimmed)
         for state, seconds in zip(("cold", "warm"), with_kiln):
             yield faster(f"{work}, {state}", seconds, plain, "without Kiln")
 
