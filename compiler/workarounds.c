@@ -19,6 +19,11 @@ bool fault_may_strike(Fault fault, const Target *target, AssemblerPromise promis
            (target->sm >= info->first_sm || may_reach_later_chips);
 }
 
+Features features_refused(const Target *target, AssemblerPromise promise) {
+    bool is_too_old = promise.release && promise.release < LARGE_SHARED_RELEASE;
+    return is_too_old ? target->features & FEATURE_LARGE_SHARED : 0;
+}
+
 uint32_t lowest_equivalent_release(const Target *target, AssemblerPromise promise) {
     AssemblerPromise any = {.for_target_only = promise.for_target_only};
     uint32_t lowest = 0;

@@ -50,6 +50,14 @@ typedef struct {
 
 bool fault_may_strike(Fault fault, const Target *target, AssemblerPromise promise);
 
+/* The first release that is sure to take more than 48 KiB of static shared memory. Assembling it
+ * shows that 12.8 and 12.9 refuse it on every target. */
+#define LARGE_SHARED_RELEASE 13000
+
+/* The target's techniques that the promised assembler would refuse. A refusal is no wrong code, so
+ * PTX for an unknown assembler keeps them all. */
+Features features_refused(const Target *target, AssemblerPromise promise);
+
 /* The lowest release that gives the same PTX as the promised one, or 0. It is for cache keys. */
 uint32_t lowest_equivalent_release(const Target *target, AssemblerPromise promise);
 

@@ -115,6 +115,11 @@ static AssemblerPromise assembler_promise(const Compile *compile) {
     return (AssemblerPromise){compile->choices.assembler_release};
 }
 
+static void disable_refused_techniques(Compile *compile) {
+    if (compile->target)
+        compile->choices.disabled |= features_refused(compile->target, assembler_promise(compile));
+}
+
 /* Forgets what cannot change the output, so that it does not split entries. A cubin's workarounds
  * follow from its toolchain, which is keyed. */
 static void drop_idle_choices(Compile *compile) {
@@ -244,6 +249,7 @@ static bool prepare(Job *job) {
     settle_target(compile);
     /* Lowering depends on the assembler. A fault in the input is the better error, if both fail. */
     bool has_toolchain = !compile->choices.assembles || choose_toolchain(job, compile);
+    disable_refused_techniques(compile);
     drop_idle_choices(compile);
     choices_describe(&compile->choices, &compile->options);
     if (compile->options.failed)

@@ -101,6 +101,13 @@ static void remark_on_faults(const Remarks *remarks, const KernelInfo *kernel) {
                              info->symptom, RELEASE_MAJOR(info->fixed_in),
                              RELEASE_MINOR(info->fixed_in));
     }
+    if (kernel->shared_bytes && features_refused(remarks->sources->target, used))
+        remark_on_kernel(remarks, kernel, "AssemblerFault",
+                         "the assembler of CUDA %u.%u allows only %u KiB of static shared memory; "
+                         "for deeper pipelines, give the server one of %u.%u or later",
+                         RELEASE_MAJOR(used.release), RELEASE_MINOR(used.release),
+                         PORTABLE_SHARED_BYTES >> 10, RELEASE_MAJOR(LARGE_SHARED_RELEASE),
+                         RELEASE_MINOR(LARGE_SHARED_RELEASE));
 }
 
 void remarks_put(Writer *result, Writer *report, const RemarkSources *sources) {

@@ -101,6 +101,23 @@ def test_versions_that_give_the_same_ptx_share_an_entry(rpc, run, server, scratc
     assert "max.s32" in done.stdout and GUARD.decode() not in done.stdout
 
 
+def test_an_assembler_of_cuda_12_keeps_wgmma_in_the_shared_memory_that_it_allows(
+    start_server, faulty_ptxas
+):
+    server = start_server("--toolchain", faulty_ptxas)
+    request = {"source": (SUITE / "13.3/matmul.tilebc").read_bytes(), "arch": "sm_90a"}
+    reply = server.call("compile", emit="cubin", driver_version=12080, remarks=True, **request)
+    assert reply["assembler"].startswith("ptxas 12.")
+    assert "allows only 48 KiB" in reply["report"]
+
+    older = server.call(
+        "compile", assembler_version=12080, validate=True, assembler="ptxas", **request
+    )
+    assert b"wgmma" in older["output"] and older["kernels"][0]["shared_bytes"] <= 48 << 10
+    for version in {}, {"assembler_version": 13000}:
+        assert server.call("compile", **version, **request)["kernels"][0]["shared_bytes"] > 48 << 10
+
+
 def register_operands_in_flight(ptx):
     """Whether anything but more wgmma comes between one with a register operand and a full wait."""
     is_in_flight = False
