@@ -3,9 +3,9 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/lib/output.h"
 #include "local/local.h"
 #include "protocol/protocol.h"
 
@@ -84,43 +84,25 @@ void *local_read_file(const char *path, size_t *size) {
 }
 
 /* A huge array is often mostly zeros, which need no room on disk. The last byte sets the size. */
-static bool write_with_holes(FILE *stream, const char *bytes, size_t size) {
+static bool write_with_holes(int descriptor, const char *bytes, size_t size) {
     for (; size > HOLE_BYTES; bytes += HOLE_BYTES, size -= HOLE_BYTES) {
         bool is_zero = bytes[0] == 0 && memcmp(bytes, bytes + 1, HOLE_BYTES - 1) == 0;
-        if (is_zero ? fseeko(stream, HOLE_BYTES, SEEK_CUR) != 0
-                    : fwrite(bytes, 1, HOLE_BYTES, stream) != HOLE_BYTES)
+        if (is_zero ? lseek(descriptor, HOLE_BYTES, SEEK_CUR) < 0
+                    : !descriptor_write(descriptor, (Span){bytes, HOLE_BYTES}))
             return false;
     }
-    return fwrite(bytes, 1, size, stream) == size;
-}
-
-static bool write_whole(const char *path, bool is_new, const void *bytes, size_t size) {
-    FILE *stream = fopen(path, is_new ? "wbxe" : "wbe");
-    if (!stream)
-        return false;
-    bool is_written =
-        is_new ? write_with_holes(stream, bytes, size) : fwrite(bytes, 1, size, stream) == size;
-    return fclose(stream) == 0 && is_written;
-}
-
-static bool replace(const char *path, const void *bytes, size_t size) {
-    char *temporary;
-    if (asprintf(&temporary, "%s.%d.part", path, (int)getpid()) < 0)
-        return false;
-    bool is_done = write_whole(temporary, true, bytes, size) && rename(temporary, path) == 0;
-    int failure = errno;
-    if (!is_done && failure != EEXIST)
-        unlink(temporary);
-    free(temporary);
-    errno = failure;
-    return is_done;
+    return descriptor_write(descriptor, (Span){bytes, size});
 }
 
 int local_write_file(const char *path, const void *bytes, size_t size) {
-    /* A device or a pipe must be written to, not replaced. */
-    struct stat status;
-    bool is_special = stat(path, &status) == 0 && !S_ISREG(status.st_mode);
-    if (is_special ? write_whole(path, false, bytes, size) : replace(path, bytes, size))
-        return EXIT_DONE;
+    Output output;
+    if (output_open(&output, path)) {
+        /* What is written in place may be a pipe or a device, which cannot have holes. */
+        bool is_written = output.temporary[0]
+                              ? write_with_holes(output.descriptor, bytes, size)
+                              : descriptor_write(output.descriptor, (Span){bytes, size});
+        if (output_close(&output, is_written))
+            return EXIT_DONE;
+    }
     return local_error(EXIT_OTHER, "cannot write %s: %s", path, strerror(errno));
 }

@@ -196,12 +196,15 @@ def limit_files():
     resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))
 
 
-@pytest.mark.parametrize("command", ["compile in.ptx -o", "get KEY -o", "export"])
+@pytest.mark.parametrize(
+    "command", ["compile in.ptx -o", "get KEY -o", "export", "convert IR --to text -o"]
+)
 def test_an_output_is_replaced_whole_or_not_at_all(server, run, scratch, command):
     folder = scratch / "outputs"
     folder.mkdir()
     (folder / "in.ptx").write_text(sample_ptx())
     words = command.replace("KEY", store(server, "file", 1000)).split()
+    words = [ROOT / "examples/saxpy.kir" if word == "IR" else word for word in words]
     output, link = folder / "out", folder / "link"
     output.write_text("earlier")
     output.chmod(0o640)
