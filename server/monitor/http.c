@@ -6,7 +6,10 @@
 
 #ifdef KILN_HAS_HTTP
 
+#include "server/net/tokens.h"
+
 #include <microhttpd.h>
+#include <strings.h>
 
 enum { MAX_CONNECTIONS = 256, MAX_PER_ADDRESS = 128, TIMEOUT_SECONDS = 10, REQUEST_BYTES = 16384 };
 
@@ -15,15 +18,29 @@ struct Http {
     uv_poll_t poll;
 };
 
-static unsigned route(Server *server, const char *method, const char *path, Writer *body,
-                      const char **type) {
+static bool may_read(const Server *server, struct MHD_Connection *connection) {
+    static const char scheme[] = "Bearer ";
+    if (!server->tokens)
+        return true;
+    const char *header =
+        MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION);
+    if (!header || strncasecmp(header, scheme, strlen(scheme)) != 0)
+        return false;
+    const char *secret = header + strlen(scheme);
+    CacheKey digest = cache_hash(secret, strlen(secret));
+    const Token *token = tokens_find(server->tokens, &digest);
+    return token && (token->roles & ROLE_READ);
+}
+
+static unsigned route(Server *server, struct MHD_Connection *connection, const char *method,
+                      const char *path, Writer *body, const char **type) {
     if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
         writer_printf(body, "these pages are read-only: use GET\n");
         return MHD_HTTP_METHOD_NOT_ALLOWED;
     }
     if (strcmp(path, "/") == 0) {
         *type = "text/html; charset=utf-8";
-        status_page_write(server, body);
+        status_page_write(server, may_read(server, connection), body);
     } else if (strcmp(path, "/metrics") == 0) {
         *type = "text/plain; version=0.0.4; charset=utf-8";
         metrics_write(server, body);
@@ -48,7 +65,7 @@ static enum MHD_Result on_request(void *server, struct MHD_Connection *connectio
     (void)state;
     Writer body = {0};
     const char *type = "text/plain; charset=utf-8";
-    unsigned status = route(server, method, path, &body, &type);
+    unsigned status = route(server, connection, method, path, &body, &type);
     struct MHD_Response *response =
         body.failed ? NULL
                     : MHD_create_response_from_buffer(body.size, body.data, MHD_RESPMEM_MUST_COPY);

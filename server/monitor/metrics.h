@@ -83,6 +83,7 @@ void stats_put(const struct Server *server, Writer *result);
 
 /* In Prometheus's text format. */
 void metrics_write(struct Server *server, Writer *text);
-void status_page_write(struct Server *server, Writer *html);
+/* Kernel names and error messages are shown only with `shows_users_text`. */
+void status_page_write(struct Server *server, bool shows_users_text, Writer *html);
 
 #endif

@@ -226,11 +226,17 @@ static void write_failures(const Metrics *metrics, Writer *html) {
     end_table(html, metrics->recent_count == 0);
 }
 
-void status_page_write(Server *server, Writer *html) {
+void status_page_write(Server *server, bool shows_users_text, Writer *html) {
     writer_append(html, page_start, strlen(page_start));
     write_summary(server, html);
     write_plots(server, html);
-    write_slowest(&server->metrics, html);
-    write_failures(&server->metrics, html);
+    if (shows_users_text) {
+        write_slowest(&server->metrics, html);
+        write_failures(&server->metrics, html);
+    } else {
+        writer_printf(html,
+                      "<p class=quiet>To see the slowest kernels and recent errors, send a "
+                      "token with the read role as <code>Authorization: Bearer TOKEN</code>.");
+    }
     writer_printf(html, "</html>\n");
 }

@@ -14,10 +14,10 @@ from support import ROOT, peer, sample_ptx, wait_until
 HOSTILE = "<script>document.title='run'</script>\x1b[2J\n\"%s"
 
 
-def fetch(server, path, method="GET"):
+def fetch(server, path, method="GET", **headers):
     connection = http.client.HTTPConnection(listening(server, "http").removeprefix("http://"))
     try:
-        connection.request(method, path)
+        connection.request(method, path, headers=headers)
         response = connection.getresponse()
         return response.status, response.read().decode()
     finally:
@@ -103,6 +103,25 @@ def test_the_status_page_is_self_contained_and_escapes_text(watched):
     assert page.count("<svg") == 4
     assert "&#60;script&#62;" in page
     assert not re.search("<script|https?:|\x1b", page)
+
+
+def test_with_tokens_the_status_page_shows_users_text_to_readers_alone(start_server, scratch):
+    reader, compiler = "r" * 32, "c" * 32
+    (scratch / "tokens").write_text(f"ops read {reader}\nci compile {compiler}\n")
+    server = start_server("--metrics", "127.0.0.1:0", "--token-file", scratch / "tokens")
+    server.call("compile", source=sample_ptx("secret_kernel"))
+    with fails_with("unknown_method"):
+        server.call("secret_method")
+
+    def secrets(path, **headers):
+        status, page = fetch(server, path, **headers)
+        assert status == 200
+        return set(re.findall(r"secret_\w+", page))
+
+    assert secrets("/") == secrets("/metrics") == set()
+    for token in compiler, "x" * 32, "":
+        assert secrets("/", Authorization=f"Bearer {token}") == set()
+    assert secrets("/", Authorization=f"Bearer {reader}") == {"secret_kernel", "secret_method"}
 
 
 @pytest.mark.long
