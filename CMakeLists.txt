@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(kiln VERSION 1.0.0 LANGUAGES C)
+project(kiln VERSION 1.1.0 LANGUAGES C)
 
 option(KILN_WERROR "Treat warnings as errors" OFF)
 set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")

@@ -77,3 +77,9 @@ bool cubin_is_whole(Span bytes) {
     return holds(&cubin, header->e_shoff, cubin.section_count, sizeof(Elf64_Shdr)) &&
            has_sections(&cubin) && has_segments(&cubin);
 }
+
+bool cubin_is_cut_short(Span file) {
+    static const char start[] = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64};
+    size_t compared = file.size < sizeof start ? file.size : sizeof start;
+    return compared == 0 || (memcmp(file.data, start, compared) == 0 && !cubin_is_whole(file));
+}

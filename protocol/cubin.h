@@ -6,5 +6,8 @@
 
 /* True for a 64-bit ELF file for CUDA that holds every table, section and segment that it names. */
 bool cubin_is_whole(Span cubin);
+/* For a file that need not be a cubin: true if it starts as one does, or is empty, and is not
+ * whole. */
+bool cubin_is_cut_short(Span file);
 
 #endif

@@ -122,7 +122,7 @@ typedef struct {
 
 typedef struct KilnClient KilnClient;
 
-/* The library's release, such as "1.0.0". */
+/* The library's release, such as "1.1.0". */
 const char *kiln_version(void);
 
 /* Copies the configuration, which may be null. It connects on first use, and a bad setting shows

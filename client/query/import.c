@@ -69,7 +69,7 @@ static int send_payload(Import *import, const char *parameter, Span payload, uin
         import->has_skipped = true;
         cli_error(EXIT_INPUT,
                   "part %" PRIu64 " of %s is damaged, so only its sound entries are "
-                  "taken; copy or export it again",
+                  "taken; copy it again, or run `kiln verify` at its source and export it again",
                   index + 1, import->path);
     }
     return EXIT_DONE;

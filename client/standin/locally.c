@@ -4,7 +4,6 @@
 #include "client/cli/cli.h"
 #include "protocol/cubin.h"
 
-#include <elf.h>
 #include <errno.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -20,14 +19,11 @@ int locally_exec(const Tool *tool, char **argv) {
 
 /* Some flags make no output, or one that is no 64-bit cubin. Those are not ours to judge. */
 static bool is_cut_short(const char *path) {
-    static const char start[] = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64};
     struct stat status;
     Writer contents = {0};
     bool is_read = stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
                    file_read(path, PROTOCOL_MAX_REPLY_BYTES, &contents);
-    size_t compared = contents.size < sizeof start ? contents.size : sizeof start;
-    bool is_cubin = is_read && memcmp(contents.data, start, compared) == 0;
-    bool is_cut = is_cubin && !cubin_is_whole((Span){contents.data, contents.size});
+    bool is_cut = is_read && cubin_is_cut_short((Span){contents.data, contents.size});
     writer_free(&contents);
     return is_cut;
 }

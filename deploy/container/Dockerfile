@@ -1,4 +1,4 @@
-# From the checkout's root: docker build -f deploy/container/Dockerfile -t kiln:1.0.0 .
+# From the checkout's root: docker build -f deploy/container/Dockerfile -t kiln:1.1.0 .
 FROM debian:12-slim AS build
 WORKDIR /source
 COPY deploy/setup.sh deploy/setup.sh

@@ -8,7 +8,7 @@ x-confined: &confined
 
 x-kiln: &kiln
   <<: *confined
-  image: kiln:1.0.0
+  image: kiln:1.1.0
   build:
     context: ../..
     dockerfile: deploy/container/Dockerfile

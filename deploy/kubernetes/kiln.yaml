@@ -44,7 +44,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: kilnd
-          image: kiln:1.0.0
+          image: kiln:1.1.0
           args:
             - --listen=tls:0.0.0.0:7450
             - --tls-cert=/run/secrets/kiln/tls.crt

@@ -1,6 +1,7 @@
 /* Exporting and importing bundles, one part to a request. The client holds the file. */
 #include "cache/bundle.h"
 #include "server/query/common.h"
+#include "server/query/cut_cubins.h"
 
 #include <stdlib.h>
 
@@ -36,7 +37,7 @@ static bool export_part(Job *job) {
 typedef struct {
     Cache *cache;
     Writer keys; /* of the entries that were put */
-    uint64_t foreign_count;
+    uint64_t refused_count;
 } Import;
 
 /* Values go to clients as they are, so one that is not a whole map would break their framing. */
@@ -50,8 +51,8 @@ static bool is_result(const CacheEntry *entry) {
 
 static void import_entry(void *context, CacheEntry *entry) {
     Import *import = context;
-    if (!is_result(entry)) {
-        import->foreign_count++;
+    if (!is_result(entry) || cut_cubin_is_in(entry)) {
+        import->refused_count++;
         return;
     }
     cache_put(import->cache, entry);
@@ -87,7 +88,7 @@ static bool import_part(Job *job) {
                                     : bundle_read_records((CacheBytes){records.data, records.size},
                                                           import_entry, &import, &progress);
     put_uint(&job->result, "part_bytes", progress.part_bytes);
-    put_uint(&job->result, "damaged", progress.damaged_count + import.foreign_count);
+    put_uint(&job->result, "damaged", progress.damaged_count + import.refused_count);
     put_bool(&job->result, "last", progress.last);
     put_bytes(&job->result, "keys", import.keys.data, import.keys.size);
     job->result.failed |= import.keys.failed;

@@ -1,5 +1,6 @@
 /* Listing and reading entries, and the upkeep of the database. */
 #include "server/query/common.h"
+#include "server/query/cut_cubins.h"
 
 #include <stdlib.h>
 
@@ -93,6 +94,9 @@ static bool get_entry(Job *job) {
     CacheEntry *entry = query_find_entry(job);
     msgpack_object value;
     bool found = entry && query_unpack(job, entry, &value);
+    if (found && cut_cubin_is_in(entry))
+        found = job_set_error(job, ERROR_STORAGE,
+                              "this entry's cubin is cut short: `kiln verify` removes it");
     if (found)
         put_members(&job->result, &value, true);
     cache_entry_release(entry);
@@ -122,6 +126,8 @@ static bool collect(Job *job) {
 static bool verify_entries(Job *job) {
     CacheVerdict verdict;
     const char *failure = cache_verify(job->server->cache, &verdict);
+    if (!failure)
+        verdict.damaged += cut_cubins_remove(job->server->cache);
     put_uint(&job->result, "checked", verdict.checked);
     put_uint(&job->result, "damaged", verdict.damaged);
     put_bool(&job->result, "file_damaged", verdict.file_damaged);

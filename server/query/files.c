@@ -1,7 +1,8 @@
 /* Files that clients keep in the cache, such as those of Triton's remote cache. The server cannot
- * check them, so they have namespaces of their own and need the write role. */
+ * tell that they are right, so they have namespaces of their own and need the write role. */
 #include "server/fleet/fleet.h"
 #include "server/query/common.h"
+#include "server/query/cut_cubins.h"
 
 #define SPACE_PREFIX "client/"
 
@@ -47,6 +48,11 @@ static bool put_file(Job *job) {
     writer_free(&value);
     if (!entry)
         return job_set_memory_error(job);
+    if (cut_cubin_is_in(entry)) {
+        cache_entry_release(entry);
+        return job_set_error(job, ERROR_INVALID_INPUT,
+                             "the cubin is cut short: see that its assembler's disk has room");
+    }
     cache_put(job->server->cache, entry);
     fleet_publish(job->server->fleet, entry);
     cache_entry_release(entry);
@@ -65,7 +71,7 @@ static bool add_file(Job *job, const Folder *folder, Span name) {
     if (!entry)
         entry = fleet_find(job->server->fleet, &key);
     msgpack_object value;
-    if (entry && query_unpack(job, entry, &value)) {
+    if (entry && !cut_cubin_is_in(entry) && query_unpack(job, entry, &value)) {
         Span data = field_bytes(&value, "output");
         put_bytes(&job->result, terminated, data.data, data.size);
     }

@@ -45,7 +45,7 @@ class RemoteCache(cache.RemoteCacheBackend):  # type: ignore[misc]
             is_away = isinstance(error, Unavailable)
             if is_away and client.strict:
                 raise
-            if error.code != "limit":
+            if error.code not in ("limit", "invalid_input"):  # these are about one file
                 for resting in ("cache_get", "cache_put") if is_away else (method,):
                     self._resting_until[resting] = time.monotonic() + _REST_SECONDS
             warnings.warn(f"{error}; Triton goes on without Kiln", FallbackWarning, stacklevel=3)
