@@ -3,7 +3,6 @@
 
 #include "client/cli/cli.h"
 #include "client/guard/records.h"
-#include "client/lib/request.h"
 #include "client/standin/standin.h"
 
 #include <unistd.h>
@@ -14,16 +13,11 @@ typedef struct {
 
 /* ---- Remembering. ---- */
 
-/* The key of an empty kernel stands for the server's compiler and for the assembler, target and
- * options that it would choose. `explain` gives that key, and compiles and counts nothing. */
 static bool find_subject(Session *session, const Gpus *gpus, unsigned sm, Subject *subject,
                          Verdict *failure) {
-    static const char empty[] = "kiln 1\ntile kernel empty() {}\n";
     char chip[16];
     snprintf(chip, sizeof chip, "sm_%u", sm);
-    KilnRequest request = tileiras_request(session, span_of(empty), chip);
-    request_put(session_begin(session, "explain"), &request);
-    Reply reply = session_call(session).reply;
+    Reply reply = tileiras_tools_key(session, chip);
     if (reply.failed) {
         *failure = verdict_untested("%.*s", (int)reply.message.size, reply.message.data);
         return false;

@@ -11,8 +11,9 @@ int tileiras_main(int argc, char **argv);
 /* How the tileiras stand-in finds a server. */
 #define TILEIRAS_SESSION (SESSION_START | SESSION_FALL_BACK | SESSION_INSIST)
 
-/* What the tileiras stand-in asks of the server, before the caller's flags and settings. */
-KilnRequest tileiras_request(const Session *session, Span source, const char *arch);
+/* Asks for the `key` of an empty kernel. It stands for the server's compiler, and for the assembler
+ * and target that the tileiras stand-in would get for this chip. */
+Reply tileiras_tools_key(Session *session, const char *chip);
 
 /* One run of a real program, which a server does and caches. */
 typedef struct {

@@ -233,7 +233,8 @@ static const char *exact_target(const char *arch) {
     return target && !target->suffix ? target_of_chip(target->sm)->name : arch;
 }
 
-KilnRequest tileiras_request(const Session *session, Span source, const char *arch) {
+/* What the stand-in asks of the server, before the caller's flags and settings. */
+static KilnRequest tileiras_request(const Session *session, Span source, const char *arch) {
     /* The input's name is a temporary one, and would only keep the server from a quick hit. */
     KilnRequest request = {
         .source = source.data,
@@ -245,6 +246,13 @@ KilnRequest tileiras_request(const Session *session, Span source, const char *ar
     if (session_route(session)->address.kind != ADDRESS_UNIX)
         request.driver_version = driver_version();
     return request;
+}
+
+Reply tileiras_tools_key(Session *session, const char *chip) {
+    static const char empty[] = "kiln 1\ntile kernel empty() {}\n";
+    KilnRequest request = tileiras_request(session, span_of(empty), chip);
+    request_put(session_begin(session, "key"), &request);
+    return session_call(session).reply;
 }
 
 static int compile_with_kiln(const Call *call, Session *session, Features disabled) {
@@ -333,8 +341,18 @@ static int compile(Call *call, Session *session) {
 
 /* ---- Versions. ---- */
 
+/* Every assembler knows the oldest chip, so this key stands for the newest assembler. With none,
+ * nothing is compiled for a front end to keep. */
+static void describe_assembler(Session *session, Writer *text) {
+    Reply reply = tileiras_tools_key(session, target_at(0)->name);
+    Span key = reply.failed ? (Span){0} : field_bytes(&reply.result, "key");
+    if (key.size)
+        writer_printf(text, "With its assembler %.*s\n", (int)key.size, key.data);
+}
+
 /* Front ends key their own caches on this text, so it names every compiler that may answer. */
-static int print_version(const Call *call, const msgpack_object *hello, Span newest) {
+static int print_version(const Call *call, Session *session, const msgpack_object *hello,
+                         Span newest) {
     Span compiler = field_bytes(hello, "compiler");
     Span release = field_bytes(hello, "version");
     Writer text = {0};
@@ -342,6 +360,8 @@ static int print_version(const Call *call, const msgpack_object *hello, Span new
                   (int)release.size, release.data);
     writer_printf(&text, "Tile IR release %.*s, V%.*s.0\nKiln compiler %.*s\n", (int)newest.size,
                   newest.data, (int)newest.size, newest.data, (int)compiler.size, compiler.data);
+    /* This call frees `hello`, so it comes after its last use. */
+    describe_assembler(session, &text);
     if (wants_precise_math())
         writer_printf(&text, "With precise math\n");
     describe_restrictions(call, &text);
@@ -375,7 +395,8 @@ static int answer_inquiry(Call *call, Session *session) {
         return print_error(EXIT_OTHER, NULL, span_of("the server names no Tile IR versions"));
     msgpack_object_array versions = list->via.array;
     if (call->inquiry == VERSION)
-        return print_version(call, &hello.result, value_bytes(&versions.ptr[versions.size - 1]));
+        return print_version(call, session, &hello.result,
+                             value_bytes(&versions.ptr[versions.size - 1]));
     for (uint32_t i = 0; i < versions.size; i++) {
         print_escaped(stdout, value_bytes(&versions.ptr[i]), ESCAPE_LINE);
         putchar('\n');

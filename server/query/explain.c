@@ -87,20 +87,37 @@ static bool explain(Job *job, Search *search, const Subject *wanted, bool hit) {
     return true;
 }
 
-static bool explain_request(Job *job) {
+/* Calls `answer` with the facts that a compile of this request would have. */
+static bool with_request_facts(Job *job, bool (*answer)(Job *)) {
     const JobKind *kind = compile_method.kind;
-    bool explained = kind->prepare(job) && !job->failure.code;
-    if (explained) {
-        Search search = {&job->facts, cache_key(&job->facts), INT64_MAX};
-        CacheEntry *entry = cache_peek(job->server->cache, &search.key);
-        cache_entry_release(entry);
-        Subject wanted = subject_of_request(job);
-        explained = explain(job, &search, &wanted, entry != NULL);
-    }
+    bool is_answered = kind->prepare(job) && !job->failure.code && answer(job);
     if (job->state)
         kind->release(job);
     job->state = NULL;
-    return explained;
+    return is_answered;
+}
+
+static bool explain_facts(Job *job) {
+    Search search = {&job->facts, cache_key(&job->facts), INT64_MAX};
+    CacheEntry *entry = cache_peek(job->server->cache, &search.key);
+    cache_entry_release(entry);
+    Subject wanted = subject_of_request(job);
+    return explain(job, &search, &wanted, entry != NULL);
+}
+
+static bool explain_request(Job *job) {
+    return with_request_facts(job, explain_facts);
+}
+
+static bool put_key_of_facts(Job *job) {
+    CacheKey key = cache_key(&job->facts);
+    query_put_key(&job->result, "key", &key);
+    return true;
+}
+
+/* Unlike an explanation, this reads nothing of the cache, so it is quick however large that is. */
+static bool key_request(Job *job) {
+    return with_request_facts(job, put_key_of_facts);
 }
 
 static bool note_row(void *context, const CacheRow *row) {
@@ -130,6 +147,7 @@ static bool explain_entry(Job *job) {
     return explained;
 }
 
+const Method key_method = {"key", ROLE_COMPILE, compile_parameters, .query = key_request};
 const Method explain_method = {"explain", ROLE_COMPILE, compile_parameters,
                                .query = explain_request};
 const Method explain_entry_method = {"explain_entry", ROLE_READ,

@@ -8,7 +8,7 @@
 #define QUERY_METHODS(X)                                                           \
     X(ls) X(show) X(get) X(gc) X(verify) X(toolchains)         /* entries.c */     \
     X(rm)                                                      /* removal.c */     \
-    X(explain) X(explain_entry)                                /* explain.c */     \
+    X(key) X(explain) X(explain_entry)                         /* explain.c */     \
     X(export) X(import)                                        /* bundles.c */     \
     X(cache_get) X(cache_put)                                  /* files.c */       \
     X(fleet_ls) X(fleet_export) X(fleet_import) X(fleet_stats) /* fleet.c */

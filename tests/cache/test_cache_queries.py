@@ -243,3 +243,11 @@ def test_top_shows_running_and_queued_jobs(start_server, run, scratch):
         screen = on_terminal(lambda terminal: run(*command, stdout=terminal, capture_output=False))
     assert screen.count("\x1b[H") == 2
     assert "1 running on 1 workers, 1 queued" in screen and "second" in screen
+
+
+def test_key_gives_a_requests_key_and_compiles_nothing(rpc):
+    request = {"source": "kiln 1\ntile kernel empty() {}\n", "arch": "sm_90a"}
+    key = rpc.call("key", **request)["key"]
+    assert rpc.call("stats")["compiles"] == 0
+    assert key == rpc.call("compile", **request)["key"]
+    assert key != rpc.call("key", disable=["wgmma"], **request)["key"]

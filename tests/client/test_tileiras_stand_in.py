@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 from support import SUITE, peer, peer_python
+from support.toolchains import fake_ptxas
 
 VADD = SUITE / "13.3/vadd.tilebc"
 # What cuTile Python probes with, after the magic and the version.
@@ -60,6 +61,15 @@ def test_the_version_names_the_compiler_even_with_no_server(run, tileiras, share
     text = run(tileiras, "--version", server=shared_server).stdout
     assert shared_server.call("hello")["compiler"] in text and re.search(r"V13\.\d\.0", text)
     assert run(tileiras, "--version", env={"KILN_SERVER": f"unix:{scratch}/none"}).stdout == text
+
+
+def test_the_version_changes_with_the_assembler(run, tileiras, start_server, scratch):
+    def version(*releases):
+        programs = [fake_ptxas(scratch, release=each, name=f"ptxas-{each}") for each in releases]
+        server = start_server(*(f"--toolchain={program}" for program in programs))
+        return run(tileiras, "--version", server=server).stdout
+
+    assert version("98.0") != version("99.0") == version("98.0", "99.0")
 
 
 def test_precise_math_reaches_the_compiler_and_the_version(run, tileiras, server, scratch):
