@@ -32,6 +32,10 @@ endif()
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 
+# The sources that decide what a compile gives. The server's part settles the target, relaxes
+# occupancy and chooses the assembler's flags.
+set(KILN_CODE_PATTERNS compiler/*.[ch] server/jobs/*.[ch] server/assembler/*.[ch])
+
 foreach(folder compiler protocol cache server local client deploy tests)
     if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
         add_subdirectory(${folder})

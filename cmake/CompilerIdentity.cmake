@@ -1,5 +1,6 @@
-# Writes OUTPUT, a C file whose compiler_identity() is a hash of the sources under FOLDER.
-file(GLOB_RECURSE files RELATIVE ${FOLDER} ${FOLDER}/*.c ${FOLDER}/*.h)
+# Writes OUTPUT, a C file whose compiler_identity() is a hash of the files under FOLDER that
+# match PATTERNS.
+file(GLOB_RECURSE files RELATIVE ${FOLDER} ${PATTERNS})
 list(SORT files)
 set(listing "")
 foreach(name ${files})

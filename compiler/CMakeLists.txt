@@ -1,13 +1,15 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.h)
 
 # Cache keys hold a hash of these sources, so that no change to them can serve stale code.
 set(identity ${CMAKE_CURRENT_BINARY_DIR}/identity.c)
+list(TRANSFORM KILN_CODE_PATTERNS PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE patterns)
+file(GLOB_RECURSE hashed CONFIGURE_DEPENDS ${patterns})
 add_custom_command(
     OUTPUT ${identity}
-    COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR} -DOUTPUT=${identity}
-            -P ${PROJECT_SOURCE_DIR}/cmake/CompilerIdentity.cmake
-    DEPENDS ${sources} ${headers} ${PROJECT_SOURCE_DIR}/cmake/CompilerIdentity.cmake)
+    COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR} "-DPATTERNS=${patterns}"
+            -DOUTPUT=${identity} -P ${PROJECT_SOURCE_DIR}/cmake/CompilerIdentity.cmake
+    DEPENDS ${hashed} ${PROJECT_SOURCE_DIR}/cmake/CompilerIdentity.cmake
+    VERBATIM)
 
 # The table of targets also serves programs that have no compiler.
 add_library(kiln_target STATIC target.c)
