@@ -233,6 +233,7 @@ static bool try_reading(Cache *cache, StoreAccess access) {
     cache->reader_access = access;
     stat(cache->path, &cache->opened_file);
     store_close(store);
+    sharing_note_files(cache);
     return cache->readable;
 }
 

@@ -202,9 +202,10 @@ int reserve_run(Cache *cache, ErrandStep *run, void *argument);
 void sharing_enter(Cache *cache);
 void sharing_leave(Cache *cache);
 bool sharing_has_others(const Cache *cache);
-void sharing_claim_files(Cache *cache); /* once they are open */
+void sharing_note_files(Cache *cache);
+void sharing_claim_files(Cache *cache); /* notes them too, once they are open for writing */
 void sharing_release_files(Cache *cache);
-bool sharing_files_changed(const Cache *cache); /* since they were claimed */
+bool sharing_files_changed(const Cache *cache); /* since they were noted */
 bool sharing_is_barred(const Cache *cache);     /* another server still uses deleted files */
 
 /* removal.c: for any thread */

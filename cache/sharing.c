@@ -59,8 +59,12 @@ bool sharing_has_others(const Cache *cache) {
     return !find_lock(cache, PRESENCE_BYTE, 1, &found) || found.l_type != F_UNLCK;
 }
 
-void sharing_claim_files(Cache *cache) {
+void sharing_note_files(Cache *cache) {
     cache->files_byte = byte_of_present_files(cache);
+}
+
+void sharing_claim_files(Cache *cache) {
+    sharing_note_files(cache);
     set_lock(cache, F_RDLCK, cache->files_byte, 1);
 }
 

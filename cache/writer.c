@@ -302,7 +302,10 @@ static void read_removals(Cache *cache) {
 /* Under the lock, which it gives up meanwhile. */
 static void poll_folder(Cache *cache) {
     pthread_mutex_unlock(&cache->lock);
-    if (cache->store && disk_moved(cache))
+    /* A reader that found no log sees nothing of a writer that has come since. */
+    bool is_outdated =
+        !cache->store && cache->state == DISK_READ_ONLY && sharing_files_changed(cache);
+    if (is_outdated || (cache->store && disk_moved(cache)))
         disk_open(cache);
     read_removals(cache);
     pthread_mutex_lock(&cache->lock);

@@ -53,6 +53,20 @@ def test_a_removal_holds_on_every_server_of_a_folder(pair, is_frozen):
     assert cached(first, 1) == "hit"
 
 
+def test_a_removal_holds_on_a_server_that_only_reads_the_folder(pair):
+    writer, reader = pair
+    cached(writer, 1)
+    for server in pair:
+        server.stop()
+    reader.obey_permissions()
+    with contextlib.ExitStack() as stack:
+        stack.callback((writer.cache_dir / "cache.db").chmod, 0o600)
+        (writer.cache_dir / "cache.db").chmod(0o400)
+        assert cached(reader.start(), 1) == "hit"
+    writer.start().call("rm", all=True)
+    assert cached(reader, 1) == "miss"
+
+
 def test_a_removal_takes_what_another_server_has_yet_to_write(pair):
     first, second = pair
     with contextlib.closing(sqlite3.connect(first.cache_dir / "cache.db")) as database:
