@@ -13,7 +13,6 @@ from fleet.farm import await_state, ptx_from
 from fleet.valkey import Relay
 from support import RpcError, sample_ptx, wait_until
 
-NAMES = [f"file{number}" for number in range(4)]
 KERNELS = range(4)
 PLACE = {"namespace": "chaos", "key": "k"}
 
@@ -55,12 +54,16 @@ class Chaos:
         nodes = [node for node in self.nodes if condition(node)]
         return self.random.choice(nodes) if nodes else None
 
-    def write(self, server, name):
+    def write(self, server):
+        """A new file is in no other server's cache, so only Valkey's copy can bring it back."""
+        is_new = not self.written or self.random.random() < 0.7
+        name = f"file{self.time}" if is_new else self.random.choice([*self.written][-8:])
         self.written[name].add(self.tick())
         server.call("cache_put", name=name, data=f"{name} {self.time}".encode(), **PLACE)
 
     def read_files(self, node):
-        for name, data in node.server.call("cache_get", names=NAMES, **PLACE)["files"].items():
+        names = [*self.written][-40:]
+        for name, data in node.server.call("cache_get", names=names, **PLACE)["files"].items():
             owner, time = data.decode().split()
             assert owner == name and int(time) in self.written[name], "a wrong file was served"
             assert int(time) > node.removed_at[name], "a removed file was served"
@@ -79,7 +82,7 @@ class Chaos:
                 self.read_files(node)
                 self.compile(node, self.random.choice(KERNELS))
         if node := self.pick(lambda node: node.is_up):
-            self.write(node.server, self.random.choice(NAMES))
+            self.write(node.server)
 
     def catch_up(self, node):
         await_state(node.server, "connected")
@@ -89,12 +92,15 @@ class Chaos:
     def remove(self):
         if not (node := self.pick(lambda node: node.is_reachable)):
             return
-        name, kernel = self.random.choice(NAMES), self.random.choice(KERNELS)
+        if peer := self.pick(lambda other: other.is_reachable and other is not node):
+            self.write(peer.server)
+        names = [*self.written]
+        name, kernel = names[-1], self.random.choice(KERNELS)
         key = node.server.call("explain", source=sample_ptx(value=kernel))["key"]
         selection, items = self.random.choice(
             [
-                ({"all": True}, [*NAMES, *KERNELS]),
-                ({"namespace": "client/chaos"}, NAMES),
+                ({"all": True}, [*names, *KERNELS]),
+                ({"namespace": "client/chaos"}, names),
                 ({"kernel": name}, [name]),
                 ({"key": key}, [kernel]),
             ]
@@ -120,7 +126,7 @@ class Chaos:
             return
         kernel, bundle = self.random.choice(KERNELS), self.farm.folder / "bundle"
         self.outsider.call("rm", all=True)
-        self.write(self.outsider, self.random.choice(NAMES))
+        self.write(self.outsider)
         ptx_from(self.outsider, kernel)
         self.made_at[kernel] = self.tick()
         self.run("kiln", "export", bundle, server=self.outsider)
@@ -147,9 +153,10 @@ class Chaos:
         self.fail(partition)
 
     def restart(self):
-        """The server may find that it cannot reach Valkey."""
+        """The server has missed a removal, and may find that it cannot reach Valkey."""
         if node := self.pick(lambda node: not node.is_up):
-            node.relay.is_cut = self.random.random() < 0.3
+            self.remove()
+            node.relay.is_cut = self.random.random() < 0.5
             node.unknown_since = self.tick()
             node.server.start()
             if node.is_reachable:
@@ -166,7 +173,7 @@ class Chaos:
 
     def play(self, rounds):
         events = [self.kill, self.stop, self.cut, self.flush, self.bring_in]
-        events += [self.restart, self.heal, self.remove] * 2
+        events += [self.remove, *[self.restart, self.heal] * 2]
         for _ in range(rounds):
             self.random.shuffle(events)
             for event in events:
