@@ -136,8 +136,15 @@ static const char *store(Layer *layer, const Setting *setting, const char *value
     return NULL;
 }
 
+static bool guards_access(const Setting *setting) {
+    return setting == &settings[INDEX_token_file] || setting == &settings[INDEX_tls_client_ca];
+}
+
 /* Returns null, or what is wrong. */
 static const char *assign(Layer *layer, const Setting *setting, const char *value) {
+    /* An unset shell variable must not open the server to everyone. */
+    if (!*value && guards_access(setting))
+        return "it is empty: name a file, or leave the setting out";
     const char *path = path_in(setting, value);
     if (!path || path[0] != '~')
         return store(layer, setting, value);

@@ -67,6 +67,8 @@ def test_a_long_line_is_read_whole_or_refused(check):
         ("cache-dir = /scratch/$USER", "not expanded"),
         ('cache-dir = "${HOME}/a"', "not expanded"),
         ("cache-dir = ~no-such-user/a", "no home folder"),
+        ("token-file = # /etc/kiln/tokens", "it is empty"),
+        ('tls-client-ca = ""', "it is empty"),
         ("toolchain = /a, /b", "one line for each"),
         ("cache-dir = /a\rworkers = 3", "carriage return"),
     ],
@@ -74,6 +76,10 @@ def test_a_long_line_is_read_whole_or_refused(check):
 def test_the_first_unclear_line_is_refused(check, line, complaint):
     message = check(f"# Settings\n{line}\nworkers = many\n", status=2).stderr
     assert "kilnd.conf:2: " in message and complaint in message
+
+
+def test_an_empty_flag_does_not_switch_tokens_off(run):
+    assert "it is empty" in run("kilnd", "--token-file", "", "--check-config", status=2).stderr
 
 
 def test_files_that_are_no_settings_of_one_server_are_refused(check):
