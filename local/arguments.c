@@ -105,14 +105,6 @@ static const char *check_elements(Job *job, const ArgumentFile *file, Type eleme
     if (array->element_bytes == bytes ? is_untyped || strchr(kinds, array->kind)
                                       : is_untyped && array->element_bytes == 1)
         return NULL;
-    if (array->kind == 'u' && array->element_bytes == 1 && array->rank == 1 &&
-        array->size_bytes % bytes == 0) {
-        local_error(EXIT_DONE,
-                    "warning: %s holds uint8, which is taken as the raw bytes of %s; "
-                    "save array.view('V1') to say so",
-                    file->name, type_name(job, element));
-        return NULL;
-    }
     bool travels_as_bits = type_is_float(element) && kinds[0] == 'u';
     return job_format(job, "it holds %s; %s %s", numpy_name(job, array->kind, array->element_bytes),
                       travels_as_bits ? "NumPy lacks this type, so give its bits as"

@@ -52,7 +52,6 @@ static const char *parse_shape(const char *shape, bool is_fortran, Npy *array) {
         unsigned long long extent = strtoull(shape, &end, 10);
         if (__builtin_mul_overflow(array->size_bytes, extent, &array->size_bytes))
             return "its shape is too large";
-        array->rank++;
         long_axes += extent > 1;
         shape = end;
     }

@@ -13,7 +13,6 @@ typedef struct {
     size_t size_bytes;
     unsigned element_bytes;
     char kind; /* as in NumPy: b, i, u, f, or V for elements of no type */
-    unsigned rank;
     dev_t device;
     ino_t inode;
 } Npy;

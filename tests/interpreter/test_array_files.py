@@ -71,10 +71,8 @@ def test_unusable_elements_are_refused(copy, dtype, text):
     assert text in copy("f32", np.zeros(6, dtype), status=1)[0].stderr
 
 
-def test_flat_bytes_are_raw_memory_with_a_warning(copy):
-    typed = NUMBERS.astype("f4")
-    done, seen = copy("f32", typed.ravel().view("u1"))
-    assert seen == typed.tobytes() and "raw bytes of f32" in done.stderr
+def test_flat_bytes_are_numbers_too(copy):
+    assert "holds uint8" in copy("f32", np.arange(8, dtype="u1"), status=2)[0].stderr
 
 
 def test_fortran_order_is_refused_and_both_ways_out_work(copy):

@@ -32,7 +32,6 @@ static unsigned read_shape(Npy *array, const char *shape, const char *path) {
         size_t extent = strtoull(at, &end, 10);
         if (end == at || __builtin_mul_overflow(array->size_bytes, extent, &array->size_bytes))
             quit(EXIT_INPUT, "%s has an impossible shape", path);
-        array->rank++;
         long_axes += extent > 1;
         at = end;
     }
@@ -110,14 +109,6 @@ void npy_check_elements(const Npy *array, const char *path, const SimParameter *
     if (array->element_bytes == wanted->bytes &&
         (array->kind == 'V' || strchr(wanted->kinds, array->kind)))
         return;
-    if (array->kind == 'u' && array->element_bytes == 1 && array->rank == 1 &&
-        array->size_bytes % wanted->bytes == 0) {
-        fprintf(stderr,
-                "ptxsim: warning: %s holds uint8, which is taken as the raw bytes of %s: "
-                "save array.view('V1') to say so\n",
-                path, parameter->pointee);
-        return;
-    }
     /* A precision of 0 leaves out the width of bool. */
     quit(EXIT_USAGE, "parameter %s points to %s, but %s holds %s%.0zu: give %s", parameter->name,
          parameter->pointee, path, kind_name(array->kind),

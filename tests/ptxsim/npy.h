@@ -9,7 +9,6 @@ typedef struct {
     size_t size_bytes;
     char kind; /* as in NumPy: f for floats, V for elements of no type, and so on */
     size_t element_bytes;
-    unsigned rank;
 } Npy;
 
 Npy npy_parse(FileImage file, const char *path);
