@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -45,8 +46,12 @@ int locally_assemble(const Tool *tool, char **argv, const char *output) {
         raise(WTERMSIG(status));
         return EXIT_OTHER;
     }
-    if (WEXITSTATUS(status) == 0 && is_cut_short(output))
-        return cli_error(EXIT_OTHER, "%s reported success, but %s is cut short: is its disk full?",
-                         tool->path, output);
-    return WEXITSTATUS(status);
+    if (WEXITSTATUS(status) != 0 || !is_cut_short(output))
+        return WEXITSTATUS(status);
+    /* Left there, it would pass for up to date with the next `make`. */
+    char file[PATH_MAX];
+    if (realpath(output, file))
+        unlink(file);
+    return cli_error(EXIT_OTHER, "%s reported success, but %s is cut short: is its disk full?",
+                     tool->path, output);
 }

@@ -204,6 +204,7 @@ def test_a_full_disk_is_a_failure(run, stand_in, registered, inputs, room_bytes,
     env = {"KILN_SERVER": registered.address if is_served else f"unix:{inputs}/absent"}
     options = {"cwd": inputs, "env": env, "preexec_fn": fill_disk, "status": 3}
     assert "out.cubin" in run(stand_in, "store.ptx", "-o", "out.cubin", **options).stderr
+    assert not (inputs / "out.cubin").exists()
 
 
 def test_a_local_crash_reaches_the_caller_as_one(run, shims, shim_dir, inputs):
