@@ -143,6 +143,9 @@ static int spawn(const Supervisor *supervisor, const Toolchain *toolchain, Child
     char *environment[ENVIRONMENT_LIMIT] = {"PATH=/usr/local/bin:/usr/bin:/bin", temporary};
     if (child->kind == ASSEMBLER_DRIVER)
         inherit_driver_variables(environment, 2);
+    /* The assembler chases pointers through tens of megabytes, and huge pages speed that up. */
+    if (child->kind == ASSEMBLER_LIBRARY)
+        environment[2] = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1";
 
     posix_spawnattr_t attributes;
     sigset_t signals;
