@@ -173,6 +173,11 @@ static inline bool op_is_control(const Op *op) {
     return op->code == OP_IF || op_is_loop(op);
 }
 
+/* Of a tile. */
+static inline bool op_is_load(const Op *op) {
+    return op->code == OP_LOAD_VIEW || op->code == OP_LOAD_POINTERS;
+}
+
 static inline bool op_is_pure(const Op *op) {
     return op_has(op, TRAIT_PURE) || (op->flags & FLAG_PURE);
 }

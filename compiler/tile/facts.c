@@ -102,7 +102,7 @@ static uint8_t token_traits(const Analysis *analysis, const Op *op) {
     }
     if (op->code == OP_TOKEN || op->code == OP_TOKEN_AFTER)
         return traits;
-    bool is_load = op->code == OP_LOAD_VIEW || op->code == OP_LOAD_POINTERS;
+    bool is_load = op_is_load(op);
     return traits | (is_load && op->ordering == ORDERING_WEAK ? TOKEN_READS : TOKEN_WRITES);
 }
 

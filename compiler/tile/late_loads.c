@@ -19,8 +19,7 @@ typedef struct {
     uint8_t depth;      /* of the chain from a load; 0 for an op that stays where it is */
     uint8_t reductions; /* how many large ones, one after another, the value waits for */
     uint8_t made_after; /* the same for the user that it was last made for */
-    bool gives_token;
-    const Op *made_in; /* that user's innermost loop */
+    const Op *made_in;  /* that user's innermost loop */
 } Late;
 
 typedef struct {
@@ -35,7 +34,7 @@ static bool is_movable(const Delay *delay, const Op *op) {
     if (!plan_is_large(plan, op->type) || plan_of(plan, op)->is_free)
         return false;
     if (op_accesses_memory(op))
-        return !op_writes(op) && !delay->values[op->id].gives_token;
+        return !op_writes(op) && !plan_of(plan, op)->gives_token;
     return op_only_rearranges(op) || (op_has(op, TRAIT_ELEMENTWISE) && op_is_cheap(op));
 }
 
@@ -116,10 +115,6 @@ static bool rewrite(Rebuild *rebuild, Op *op) {
 void tile_delay_loads(const Plan *plan, Module *module, Function *kernel) {
     Job *job = plan->job;
     Delay delay = {plan, SCRATCH_ARRAY(job, Late, kernel->value_count)};
-    for (uint32_t position = 0; position < plan->ops.count; position++) {
-        if (plan->ops.items[position]->code == OP_TOKEN_AFTER)
-            delay.values[plan->ops.items[position]->operands[0]->id].gives_token = true;
-    }
     for (uint32_t position = 0; position < plan->ops.count; position++)
         classify(&delay, plan->ops.items[position]);
     rewrite_kernel(job, module, kernel, rewrite, &delay);

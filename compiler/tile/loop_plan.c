@@ -46,7 +46,7 @@ static bool can_be_made_early(const Plan *plan, const Op *tile) {
 /* A weak load of one element, such as a page number, may be repeated ahead of time: the token
  * that it takes is from outside the loop, so nothing in the loop is ordered before it. */
 static bool can_run_early(const Lookahead *ahead, const Op *op) {
-    bool is_load = op->code == OP_LOAD_VIEW || op->code == OP_LOAD_POINTERS;
+    bool is_load = op_is_load(op);
     bool is_tile = op->type->kind == KIND_TILE && tile_bits(op->type);
     if (is_tile && !can_be_made_early(ahead->plan, op))
         return false;
@@ -214,7 +214,7 @@ static void plan_pipeline(Plan *plan, const Op *loop_op) {
                        JOB_ARRAY(plan->job, bool, size)};
     FOR_EACH_OP(op, loop_op->regions) {
         ahead.is_early[place_in_loop(&ahead, op)] = can_run_early(&ahead, op);
-        if (op->code != OP_LOAD_VIEW && op->code != OP_LOAD_POINTERS)
+        if (!op_is_load(op))
             continue;
         uint32_t size_bytes = type_bytes(op->type) << tile_bits(op->type);
         if (size_bytes < LEAST_PIPELINED_BYTES && !plan_of(plan, op)->memory->staged)
@@ -262,7 +262,7 @@ static void plan_product_loop(Plan *plan, const Op *loop) {
 void plan_loops(Plan *plan) {
     for (uint32_t position = 0; position < plan->ops.count; position++) {
         const Op *op = plan->ops.items[position];
-        bool is_load = op->code == OP_LOAD_VIEW || op->code == OP_LOAD_POINTERS;
+        bool is_load = op_is_load(op);
         const Op *loop = is_load || op->code == OP_MMA ? region_innermost_loop(op->parent) : NULL;
         if (loop)
             *(is_load ? &plan_of(plan, loop)->loop->has_load

@@ -15,7 +15,7 @@ bool op_accesses_memory(const Op *op) {
 }
 
 Value access_stored(const Op *op) {
-    if (op->code == OP_LOAD_VIEW || op->code == OP_LOAD_POINTERS)
+    if (op_is_load(op))
         return NULL;
     return op->operands[op_accesses_view(op) ? 2 : 1];
 }

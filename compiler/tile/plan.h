@@ -136,6 +136,7 @@ typedef struct {
     uint8_t fan_out;    /* of a free tile: at most how many other layouts a request leads to */
     uint8_t loop_depth;
     bool is_free;
+    bool gives_token; /* an access that something is ordered after */
     const Layout *home;
     union {
         MemoryPlan *memory;

@@ -41,8 +41,7 @@ const char *load_staging_obstacle(const Plan *plan, const Op *load) {
 }
 
 bool load_can_be_staged(const Plan *plan, const Op *op) {
-    return (op->code == OP_LOAD_VIEW || op->code == OP_LOAD_POINTERS) &&
-           !load_staging_obstacle(plan, op);
+    return op_is_load(op) && !load_staging_obstacle(plan, op);
 }
 
 void load_stage(const Plan *plan, const Op *load, const Layout *reader) {

@@ -56,7 +56,7 @@ static Value build_cut_op(Miner *miner, const Op *op, int axis);
 /* A small load is read again, unless some later access might change what it reads. */
 static bool can_recompute(const Miner *miner, const Op *op, int axis) {
     bool is_load = op_accesses_memory(op) && !op_writes(op) && !(op->flags & FLAG_MULTICAST) &&
-                   !strip_of(miner->strips, op)->gives_token;
+                   !plan_of(miner->strips->plan, op)->gives_token;
     bool is_simple = op_has(op, TRAIT_ELEMENTWISE) || op_only_rearranges(op) ||
                      op->code == OP_IOTA || op->code == OP_CONSTANT;
     if ((!is_load && !is_simple) || miner->depth >= MOST_RECOMPUTED_DEPTH)
@@ -171,7 +171,7 @@ static Value build_cut_op(Miner *miner, const Op *op, int axis) {
     if (op_accesses_view(op))
         cut_view(miner, op, axis, &request);
     /* What is ordered after this load must also follow its copies in earlier passes. */
-    if (strip_of(miner->strips, op)->gives_token && !op_writes(op) && miner->last_token) {
+    if (plan_of(miner->strips->plan, op)->gives_token && !op_writes(op) && miner->last_token) {
         Value *token = &request.operands[access_token_slot(op)];
         *token = build_token(builder, (Value[]){miner->last_token, *token}, *token ? 2 : 1);
     }
@@ -387,7 +387,7 @@ static Value join_pass_tokens(Miner *miner, const StripPass *pass, Values tokens
         SCRATCH_PUSH(builder->job, joined, rebuild_value(miner->rebuild, tokens.items[index]));
     for (uint32_t index = 0; index < pass->body.count; index++) {
         const Op *op = pass->body.items[index];
-        if (!strip_of(miner->strips, op)->gives_token)
+        if (!plan_of(miner->strips->plan, op)->gives_token)
             continue;
         Value access = rebuild_value(miner->rebuild, op);
         Value token = build_rearranged(builder, OP_TOKEN_AFTER, TYPE_TOKEN, access);

@@ -204,7 +204,7 @@ static bool runs_once(const Schedule *schedule, const Op *op) {
 
 static bool is_ordered_with_passes(const Schedule *schedule, const Op *op) {
     const Op *taken = op_accesses_memory(op) ? access_token(op) : NULL;
-    return strip_of(schedule->strips, op)->gives_token ||
+    return plan_of(schedule->strips->plan, op)->gives_token ||
            (taken && schedule->arrivals[taken->id].is_from_loop);
 }
 
@@ -311,7 +311,7 @@ static void schedule_region(Schedule *schedule, const Region *region) {
     if (has_cut)
         schedule_ops(schedule);
     FOR_EACH_OP(op, region) {
-        bool is_needed_once = op_is_control(op) || strip_of(strips, op)->gives_token;
+        bool is_needed_once = op_is_control(op) || plan_of(strips->plan, op)->gives_token;
         if (op_is_cut(strips, op) && is_needed_once && !schedule->listed[op->id])
             strips_refuse(strips, "it is needed only inside another loop or branch");
         for (unsigned index = 0; index < op_region_count(op); index++) {

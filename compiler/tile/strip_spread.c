@@ -43,8 +43,6 @@ static void list_uses(Spread *spread) {
     spread->feeders = SCRATCH_ARRAY(plan->job, Use *, plan->function->value_count);
     for (uint32_t position = 0; position < plan->ops.count; position++) {
         const Op *op = plan->ops.items[position];
-        if (op->code == OP_TOKEN_AFTER)
-            strip_of(spread->strips, op->operands[0])->gives_token = true;
         for (uint32_t index = 0; op->code != OP_TOKEN_AFTER && index < op->operand_count; index++) {
             if (!op->operands[index] || op->operands[index]->type->kind != KIND_TILE)
                 continue;

@@ -38,10 +38,9 @@ bool op_crosses_strips(const Op *op, int axis);
 Value flow_target(const Op *op, uint32_t operand);
 
 typedef struct {
-    int16_t axis;     /* of a tile that is cut */
-    int16_t op_axis;  /* of an op that is cut; 0 for a loop or branch that passes strips on */
-    bool is_nested;   /* the op stands in a loop or branch that is cut, and runs for each strip */
-    bool gives_token; /* an access that something is ordered after */
+    int16_t axis;    /* of a tile that is cut */
+    int16_t op_axis; /* of an op that is cut; 0 for a loop or branch that passes strips on */
+    bool is_nested;  /* the op stands in a loop or branch that is cut, and runs for each strip */
     /* The first pass that can compute the op. One that is not cut runs just before that pass. */
     uint32_t pass;
 } StripValue;

@@ -96,6 +96,8 @@ static void number_region(Plan *plan, const Region *region, int loop_depth) {
             plan_of(plan, op->operands[index])->use_count++;
             plan_of(plan, op->operands[index])->user = op;
         }
+        if (op->code == OP_TOKEN_AFTER)
+            plan_of(plan, op->operands[0])->gives_token = true;
         plan->has_product |= op->code == OP_MMA;
         plan->has_alloca |= op->code == OP_ALLOCA;
         if (op_is_loop(op))
