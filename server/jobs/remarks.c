@@ -74,19 +74,21 @@ static void remark_on_resources(const Remarks *remarks, const KernelInfo *kernel
                          used->serialised_wgmma);
 }
 
-/* Both techniques that only an `a` target has are about shared memory. */
+/* The techniques that only an `a` target has are all about shared memory. */
 static void remark_on_portability(const Remarks *remarks, const KernelInfo *kernel) {
     const Target *target = remarks->sources->target;
     const Target *best = target_of_chip(target->sm);
     Features gained = best->features & ~target->features;
     if (!gained || !kernel->shared_bytes)
         return;
-    remark_on_kernel(remarks, kernel, "PortableTarget",
-                     "%s stays portable to later chips; %s, for this chip alone, would allow %s%u "
-                     "KiB of static shared memory in place of %u, for deeper pipelines",
-                     target->name, best->name, gained & FEATURE_WGMMA ? "wgmma and " : "",
-                     target_static_shared_bytes(best, best->features) >> 10,
-                     target_static_shared_bytes(target, target->features) >> 10);
+    remark_on_kernel(
+        remarks, kernel, "PortableTarget",
+        "%s stays portable to later chips; %s, for this chip alone, would allow %s%s%u "
+        "KiB of static shared memory in place of %u, for deeper pipelines",
+        target->name, best->name, gained & FEATURE_WGMMA ? "wgmma, " : "",
+        gained & FEATURE_TMA ? "TMA and " : "",
+        target_static_shared_bytes(best, best->features) >> 10,
+        target_static_shared_bytes(target, target->features) >> 10);
 }
 
 static void remark_on_faults(const Remarks *remarks, const KernelInfo *kernel) {

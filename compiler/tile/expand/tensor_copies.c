@@ -50,12 +50,16 @@ static Value receivers_of(Lowering *lowering, const TensorMap *map) {
     return build_convert(builder, TYPE(I16), 0, mask);
 }
 
+/* On sm_120 the assembler makes a call of any copy that may reach another block: jax-ml/jax pull
+ * request 40721. The other form needs PTX 8.6, as every target after sm_90a does anyway. */
 static const char *load_template(Job *job, const TensorMap *map) {
+    bool names_cluster = map->shared_ranks || job->target->sm == 90;
     Text text = {0};
     text_format(job, &text,
-                "cp.async.bulk.tensor.%ud.shared::cluster.global.mbarrier::complete_tx::bytes%s "
+                "cp.async.bulk.tensor.%ud.shared::%s.global.mbarrier::complete_tx::bytes%s "
                 "[$r0], [$r1, ",
-                map->rank, map->shared_ranks ? ".multicast::cluster" : "");
+                map->rank, names_cluster ? "cluster" : "cta",
+                map->shared_ranks ? ".multicast::cluster" : "");
     product_add_registers(job, &text, 3, map->rank, "$r");
     text_add(job, &text, "], [$r2]");
     if (map->shared_ranks)

@@ -9,8 +9,6 @@
 
 /* Before PTX 8.6, assemblers took a map's strides in the wrong unit. */
 #define TENSOR_MAP_VERSION 86
-/* More than any chip with these instructions has. Past that, a block would wait its turn. */
-#define MOST_MULTIPROCESSORS 160u
 #define WARP_THREADS 32
 
 /* Whether the integer is from 1 to `most`. */
@@ -67,12 +65,17 @@ static uint32_t places_per_multiprocessor(const Lowering *lowering) {
     return lowering->plan->roles->store ? 2 * blocks : blocks;
 }
 
+/* For more multiprocessors than any chip of the target has. Past that, a block would wait. */
+static uint32_t pool_places(const Lowering *lowering) {
+    uint32_t multiprocessors = lowering->job->target->sm == 90 ? 160 : 256;
+    return multiprocessors * places_per_multiprocessor(lowering);
+}
+
 static Global *add_array(Lowering *lowering, const char *name, uint32_t size_bytes,
                          uint32_t alignment) {
-    uint32_t places = MOST_MULTIPROCESSORS * places_per_multiprocessor(lowering);
     Global array = {.name = name,
                     .element = TYPE(I8),
-                    .count = (uint64_t)places * size_bytes,
+                    .count = (uint64_t)pool_places(lowering) * size_bytes,
                     .alignment_bytes = alignment};
     return module_add_global(lowering->job, lowering->builder->module, &array);
 }
@@ -120,8 +123,7 @@ static Value search_for_place(Lowering *lowering) {
     Value first = build_immediate(builder, OP_MUL, 0, build_ptx(builder, &own)[0], each);
     Op *loop = build_loop(builder, &first, 1);
     Value next = loop->regions->arguments[0];
-    Value is_past =
-        build_immediate(builder, OP_GE, FLAG_UNSIGNED, next, MOST_MULTIPROCESSORS * each);
+    Value is_past = build_immediate(builder, OP_GE, FLAG_UNSIGNED, next, pool_places(lowering));
     Value place = build_select(builder, is_past, build_i32(builder, 0), next);
     Op exchange = {.space = SPACE_GLOBAL, .mode = COMBINE_EXCHANGE, .ordering = ORDERING_ACQUIRE};
     Value flag = element_of(lowering, lowering->map_claims, place, sizeof(uint32_t));

@@ -29,7 +29,8 @@ static uint32_t exchange_demand(const Pool *pool, const ValuePlan *op) {
 
 static bool take_buffer(Plan *plan, Pool *pool, Buffer *buffer) {
     uint32_t size_bytes = buffer->layout->size_bytes;
-    uint32_t alignment = smaller(size_bytes, plan->has_warpgroup_mma ? STAGE_ALIGNMENT : ROW_BYTES);
+    bool hardware_swizzles = plan->has_warpgroup_mma || buffer->is_outgoing;
+    uint32_t alignment = smaller(size_bytes, hardware_swizzles ? STAGE_ALIGNMENT : ROW_BYTES);
     plan->buffer_alignment = larger(plan->buffer_alignment, alignment);
     return pool_take(plan, pool, size_bytes, alignment, buffer->last, &buffer->start);
 }

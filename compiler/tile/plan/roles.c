@@ -238,8 +238,12 @@ static bool map_rings(const Plan *plan, Roles *roles, bool may_multicast) {
 static const char *kernel_obstacle(const Plan *plan) {
     if (plan->thread_bits > ROOMY_THREAD_BITS)
         return "more than 8 warps leave no registers for a producer; ask for fewer";
+    if (plan->thread_bits < PRODUCER_THREAD_BITS)
+        return "roles trade registers between groups of 4 warps; ask for that many";
     for (uint32_t position = 0; position + 1 < plan->ops.count; position++) {
         const Op *op = plan->ops.items[position];
+        if (op->code == OP_ASSERT && !plan_traps_silently(plan))
+            return "the kernel has an assert, whose message takes a call; do without it";
         if (op->code == OP_PRINT || (op->code == OP_RETURN && plan_of(plan, op)->loop_depth))
             return "the kernel prints, or returns from within a loop";
     }
@@ -273,7 +277,8 @@ static const char *choose_roles(Plan *plan, Roles *roles) {
     trace_sources(plan);
     if (!map_rings(plan, roles, true))
         map_rings(plan, roles, false);
-    if (!roles->maps.count && has_narrow_copies(plan, roles))
+    /* Beside mma.sync, a producer with no maps would only move the same copies to other warps. */
+    if (!roles->maps.count && (!plan->has_warpgroup_mma || has_narrow_copies(plan, roles)))
         return NO_MAP_REASON;
     if (!roles->maps.count)
         roles_report(plan, roles, NO_MAP_REASON);
@@ -287,8 +292,22 @@ static bool may_run_long(const Plan *plan, const Op *loop) {
            loop_most_iterations(plan, loop, MOST_SHORT_ITERATIONS + 1) > MOST_SHORT_ITERATIONS;
 }
 
+/* Where the chip has wgmma, only small products are left to mma.sync. */
+bool roles_suit_products(const Plan *plan) {
+    if (!job_has(plan->job, FEATURE_TMA))
+        return false;
+    if (job_has(plan->job, FEATURE_WGMMA))
+        return plan->has_warpgroup_mma;
+    for (uint32_t position = 0; position < plan->ops.count; position++) {
+        const Op *op = plan->ops.items[position];
+        if (op->code == OP_MMA && plan_of(plan, op)->mma->kind != MMA_SCALAR)
+            return true;
+    }
+    return false;
+}
+
 void plan_roles(Plan *plan) {
-    if (!job_has(plan->job, FEATURE_TMA) || !plan->has_warpgroup_mma)
+    if (!roles_suit_products(plan))
         return;
     Roles *roles = JOB_NEW(plan->job, Roles);
     bool has_long_loop = false;

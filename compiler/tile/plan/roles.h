@@ -95,6 +95,8 @@ static inline uint32_t roles_producer_registers(const Roles *roles) {
     return roles->has_gathers ? 72 : 40;
 }
 
+/* Whether the target has roles, and the kernel's products are fast enough to need a producer. */
+bool roles_suit_products(const Plan *plan);
 bool load_is_gathered(const Plan *plan, const Op *load);
 
 /* What each thread starts with, or 0 if the roles have no need to trade registers. */

@@ -4,6 +4,7 @@
 #include "compiler/tile/plan/loops.h"
 #include "compiler/tile/plan/memory.h"
 #include "compiler/tile/plan/products.h"
+#include "compiler/tile/plan/roles.h"
 #include "compiler/tile/plan/stages.h"
 
 #define LEAST_PIPELINED_BYTES 512u
@@ -198,7 +199,7 @@ static uint32_t passing_bytes(const Plan *plan, const Ring *ring) {
 static bool may_fit(const Plan *plan, const Ring *ring) {
     bool has_only_operands = plan_is_staged(plan, ring->loads.items[ring->loads.count - 1]);
     return 2 * ring->stage_bytes + passing_bytes(plan, ring) <= plan->shared_budget_bytes ||
-           (has_only_operands && plan->has_warpgroup_mma && job_has(plan->job, FEATURE_TMA));
+           (has_only_operands && roles_suit_products(plan));
 }
 
 static Ring *schedule_ring(Plan *plan, const Op *loop, const Contents *contents) {

@@ -129,8 +129,18 @@ static void copy_op(Role *role, const Op *op) {
         consumer_copy_op(&role->consumer, op);
 }
 
-static void end_loop(Role *role) {
+/* Whether no copy can follow the loop's last iteration. */
+static bool ends_ring(const Plan *plan, const Op *loop) {
+    const Ring *last = plan->roles->rings.items[plan->roles->rings.count - 1];
+    return !plan_of(plan, loop)->loop_depth && ring_of_loop(plan, loop) == last;
+}
+
+static void end_loop(Role *role, const Op *loop) {
+    const Plan *plan = role->rewriter->source;
     consumer_leave(&role->consumer);
+    /* The last release then orders no reads, and only tells the producer that it may end. */
+    if (!plan->has_warpgroup_mma && ends_ring(plan, loop))
+        role->loop.has_thread_reads = false;
     if (role->loop.has_break || !always_defers(role))
         release_held(role);
     if (!role->pending.deferral)
@@ -164,7 +174,7 @@ static void copy_control(Role *role, const Op *op) {
     rewriter_end_op(rewriter, op, copy);
     bulk_store_leave(role->shared, &role->bulk, op);
     if (ring)
-        end_loop(role);
+        end_loop(role, op);
 }
 
 static void copy_region(Role *role, const Region *region) {

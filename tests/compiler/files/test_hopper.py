@@ -1,4 +1,4 @@
-"""Roles, tensor maps and clusters on sm_90a, and both sides of each choice made at run time."""
+"""Roles, tensor maps and clusters, and both sides of each choice made at run time."""
 
 import json
 from pathlib import Path
@@ -44,14 +44,17 @@ VARIANTS = {
     "one map": {"left": "no_tma"},
     "cluster of 2": {"rows": 128, "hints": "hints=[{cluster_blocks=2}]"},
     "cluster of 4": {"rows": 128, "n": 128, "hints": "hints=[{cluster_blocks=4}]"},
+    "mma.sync": {"target": "sm_120a"},
+    "mma.sync, 8 warps": {"rows": 128, "hints": "hints=[{warps=8}]", "target": "sm_121f"},
+    "mma.sync, one map": {"left": "no_tma", "target": "sm_120a"},
 }
 
 
 class Product:
-    def __init__(self, connection, folder, rows=64, n=64, hints="", left=""):
+    def __init__(self, connection, folder, rows=64, n=64, hints="", left="", target="sm_90a"):
         self.rows, self.n, self.counts = rows, n, folder / "counts.json"
         source = PRODUCT.format(rows=rows, n=n, hints=hints, left=left)
-        self.reply = compile_kernel(connection, source, "sm_90a")
+        self.reply = compile_kernel(connection, source, target)
         self.ptx = self.reply["output"].decode()
 
     def arguments(self, m, k, a_rows=None, stride=None, steps=None):
@@ -112,6 +115,23 @@ def test_tiles_past_the_end_are_padded(product):
     assert product.count_tensor_copies(40, 40, steps=9) > 0
 
 
+def test_copies_on_sm_120_name_no_cluster(connection, tmp_path):
+    """The assembler would make a call of each, and then ignore setmaxnreg."""
+    ptx = Product(connection, tmp_path, **VARIANTS["mma.sync"]).ptx
+    assert "tensor.2d.shared::cta.global" in ptx and "cluster" not in ptx
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [({"hints": "hints=[{warps=2}]"}, "groups of 4 warps"), ({}, "a tiled view")],
+)
+def test_mma_sync_says_why_it_has_no_producer(connection, change, reason):
+    source = PRODUCT.format(**{"rows": 64, "n": 64, "hints": "", "left": "no_tma"} | change)
+    source = source.replace("%step, 0", "%step, 0 no_tma")
+    reply = compile_kernel(connection, source, "sm_120a", remarks=True)
+    assert b"mbarrier" not in reply["output"] and reason in reply["report"]
+
+
 def test_cluster_copies_shared_operands_once(connection, tmp_path):
     product = Product(connection, tmp_path, **VARIANTS["cluster of 4"])
     assert ".reqnctapercluster 4" in product.ptx
@@ -128,7 +148,9 @@ def test_cluster_is_refused_where_blocks_would_race(connection):
     assert "2 blocks a cluster is ignored" in reply["log"]
 
 
-@pytest.mark.parametrize("variant", ["two warpgroups", "one map", "cluster of 2"])
+@pytest.mark.parametrize(
+    "variant", ["two warpgroups", "one map", "cluster of 2", "mma.sync", "mma.sync, one map"]
+)
 def test_every_wait_fence_and_arrival_is_needed(connection, tmp_path, variant):
     product = Product(connection, tmp_path, **VARIANTS[variant])
     launches = [product.arguments(3 * product.rows, 232, stride=stride)[0] for stride in (232, 0)]
@@ -151,12 +173,13 @@ def test_each_group_uses_the_maps_that_fit_it(connection, tmp_path):
     assert json.loads(counts.read_text())["tensor_copies"] == 8 * (2 * 2 + 1 + 2 * 2)
 
 
+@pytest.mark.parametrize("target", ["sm_90a", "sm_120a"])
 @pytest.mark.parametrize("name", ["grouped_products", "taking_turns", "routed_rows"])
-def test_file_needs_all_its_synchronisation(connection, name):
+def test_file_needs_all_its_synchronisation(connection, name, target):
     """Here some arrivals order no memory: those of turns, and the last release of a ring that is
     not filled again. So they must be there, but may be relaxed."""
     test = read_test(Path(__file__).with_name("hopper") / f"{name}.kir")
-    reply = compile_kernel(connection, test.path, "sm_90a")
+    reply = compile_kernel(connection, test.path, target)
 
     def run(ptx):
         for launch in test.runs:

@@ -51,6 +51,7 @@ def test_a_seed_gives_one_program(kind):
     [
         ("products", "sm_80", "pipelined cp.async"),
         ("products", "sm_90a", "wgmma"),
+        ("products", "sm_120a", "TMA"),
         ("clusters", "sm_90a", "multicast"),
         ("streams", "sm_80", "pipelined cp.async"),
         ("attention", "sm_90a", "a deferred product"),

@@ -13,7 +13,7 @@ from generator.writer import bytes_of
 
 TYPES = [("f16", "f32")] * 8 + [("bf16", "f32")] * 4 + [("tf32", "f32"), ("i8", "i32")] * 2
 TYPES += [("f8e4m3", "f32"), ("f8e5m2", "f32"), ("f32", "f32"), ("f16", "f16")]
-TARGETS = ["sm_90a"] * 9 + ["sm_80"] * 6 + ["sm_75", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
+TARGETS = ["sm_90a"] * 9 + ["sm_80"] * 6 + ["sm_75", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120a"]
 # The most iterations of each outer loop.
 OUTER_LOOPS = [()] * 9 + [(2,), (3,), (3,), (3,), (4,), (5,)] + [(2, 2), (2, 2), (2, 3), (3, 2)]
 
