@@ -1,4 +1,4 @@
-"""Compiles a Triton or Gluon kernel for Hopper, and launches it on ptxsim as Triton would."""
+"""Compiles a Triton or Gluon kernel, and launches it on ptxsim as Triton would."""
 
 import math
 from dataclasses import dataclass
@@ -34,16 +34,18 @@ def type_of(argument: object) -> str | list[str]:
     return ["i32"] * len(argument) if isinstance(argument, tuple) else "i32"
 
 
-class HopperKernel:
+class DescriptorKernel:
     """`name` is MODULE.KERNEL. `options` are Triton's, and upper-case ones are constants."""
 
-    def __init__(self, triton: Triton, name: str, arguments: list, grid=(1,), **options: object):
+    def __init__(
+        self, triton: Triton, name: str, arguments: list, grid=(1,), chip=90, **options: object
+    ):
         self.reply = triton.ask(
             kernel=name,
             signature=[type_of(argument) for argument in arguments],
             constants={key: value for key, value in options.items() if key.isupper()},
             options={key: value for key, value in options.items() if not key.isupper()},
-            capability=90,
+            capability=chip,
         )
         self.ptx = self.reply["ptx"]
         self.cluster = options.get("num_ctas", 1)

@@ -8,7 +8,7 @@ import pytest
 from support.mutation import mutants, survivors
 from support.running import KernelError, run_ptx
 
-from calibration.descriptors import Descriptor, HopperKernel
+from calibration.descriptors import Descriptor, DescriptorKernel
 from calibration.peers import compile_cuda
 
 SEEDS = range(3)
@@ -42,7 +42,7 @@ def test_product_with_maps_from_the_host(triton):
     a, b, c = matrices(72, 40, 200)
     arguments = [Descriptor(a, (64, 32)), Descriptor(b, (32, 32)), Descriptor(c, (64, 32))]
     name = "descriptor_kernels.product"
-    kernel = HopperKernel(triton, name, arguments, (2, 2), SPECIALISED=False)
+    kernel = DescriptorKernel(triton, name, arguments, (2, 2), SPECIALISED=False)
     check(kernel, 2, a @ b.T, "cp.async.bulk.tensor.2d", "stmatrix", "elect.sync")
     assert json.loads(kernel.run().printed)["tensor_copies"] == 4 * (2 * 7 + 1)
     check_mutants(kernel)
@@ -51,7 +51,7 @@ def test_product_with_maps_from_the_host(triton):
 def test_product_with_maps_built_in_the_kernel(triton):
     a, b, c = matrices(72, 40, 200)
     name = "descriptor_kernels.product_with_own_maps"
-    kernel = HopperKernel(triton, name, [a, b, c, 72, 40, 200], (2, 2), M=64, SPECIALISED=False)
+    kernel = DescriptorKernel(triton, name, [a, b, c, 72, 40, 200], (2, 2), M=64, SPECIALISED=False)
     check(kernel, 2, a @ b.T, "tensormap.replace", "tensormap.cp_fenceproxy")
     check_mutants(kernel)
 
@@ -60,7 +60,9 @@ def test_product_with_maps_built_in_the_kernel(triton):
 def test_product_with_roles(triton):
     a, b, c = matrices(136, 72, 264)
     name = "descriptor_kernels.product_with_own_maps"
-    kernel = HopperKernel(triton, name, [a, b, c, 136, 72, 264], (2, 3), M=128, SPECIALISED=True)
+    kernel = DescriptorKernel(
+        triton, name, [a, b, c, 136, 72, 264], (2, 3), M=128, SPECIALISED=True
+    )
     check(kernel, 2, a @ b.T, "setmaxnreg.inc")
     check_mutants(kernel)
 
@@ -70,7 +72,7 @@ def test_product_in_clusters(triton):
     a, b, c = matrices(136, 72, 264)
     arguments = [Descriptor(a, (128, 64)), Descriptor(b, (64, 64)), Descriptor(c, (128, 64))]
     name = "descriptor_kernels.product"
-    kernel = HopperKernel(triton, name, arguments, (2, 2), SPECIALISED=False, num_ctas=2)
+    kernel = DescriptorKernel(triton, name, arguments, (2, 2), SPECIALISED=False, num_ctas=2)
     check(kernel, 2, a @ b.T, "barrier.cluster")
     check_mutants(kernel)
 
@@ -78,7 +80,7 @@ def test_product_in_clusters(triton):
 def test_moves_below_a_wgmma_fence_pass_unless_strict(triton):
     a, b, c = matrices(64, 16, 16)
     arguments = [Descriptor(x, x.shape) for x in (a, b, c)]
-    kernel = HopperKernel(triton, "descriptor_kernels.chained_products", arguments)
+    kernel = DescriptorKernel(triton, "descriptor_kernels.chained_products", arguments)
     check(kernel, 2, 3 * a @ b.T + 2)
     with pytest.raises(KernelError, match=r"no wgmma\.fence"):
         kernel.run("// Compiled by Kiln\n" + kernel.ptx)
@@ -108,7 +110,7 @@ def test_box_is_loaded(triton, kind, shape, block, corner, fill):
     wanted = np.full(block, np.nan if fill == "nan" else 0, kind)
     in_tensor, in_box = overlap(shape, block, corner)
     wanted[in_box] = tensor[in_tensor]
-    kernel = HopperKernel(triton, "descriptor_kernels.load_box", arguments)
+    kernel = DescriptorKernel(triton, "descriptor_kernels.load_box", arguments)
     check(kernel, 1, wanted, f"tensor.{len(shape)}d")
 
 
@@ -129,7 +131,9 @@ def test_box_is_stored(triton, operation, combine, kind):
     arguments = [Descriptor(memory, box.shape, shape=(19, 43)), box, (8, 16)]
     wanted, end = memory.copy(), 48 if memory.itemsize == 2 else 44
     wanted[8:19, 16:end] = combine(memory[8:19, 16:end], box[:11, : end - 16])
-    kernel = HopperKernel(triton, "descriptor_kernels.store_box", arguments, OPERATION=operation)
+    kernel = DescriptorKernel(
+        triton, "descriptor_kernels.store_box", arguments, OPERATION=operation
+    )
     check(kernel, 0, wanted, "bulk_group")
 
 
@@ -141,7 +145,7 @@ def test_gluon_ring_of_tensor_copies(triton):
     a, b, c = matrices(64, 16, 160)
     arguments = [Descriptor(x, (len(x), 32), shared_layout(64)) for x in (a, b)]
     arguments += [Descriptor(c, c.shape, shared_layout(32))]
-    kernel = HopperKernel(triton, "gluon_kernels.ring_product", arguments, maxnreg=128)
+    kernel = DescriptorKernel(triton, "gluon_kernels.ring_product", arguments, maxnreg=128)
     check(kernel, 2, a @ b.T, "setmaxnreg.dec", "mbarrier.arrive")
     check_mutants(kernel)
 
@@ -149,7 +153,7 @@ def test_gluon_ring_of_tensor_copies(triton):
 def test_gluon_ring_of_plain_copies(triton):
     table, rows = whole_numbers((4, 512), np.int32), whole_numbers(7, np.int32)
     arguments = [table, rows, np.zeros(512, np.int32), len(rows)]
-    kernel = HopperKernel(triton, "gluon_kernels.sum_of_rows", arguments, maxnreg=128)
+    kernel = DescriptorKernel(triton, "gluon_kernels.sum_of_rows", arguments, maxnreg=128)
     check(kernel, 2, table[rows].sum(0), "cp.async.mbarrier.arrive.noinc")
     check_mutants(kernel)
 
@@ -157,7 +161,7 @@ def test_gluon_ring_of_plain_copies(triton):
 def test_gluon_multicast(triton):
     tensor = np.arange(32 * 64).reshape(32, 64).astype(np.float16)
     arguments = [Descriptor(tensor, tensor.shape, shared_layout(128, "[[0, 0]]")), 0 * tensor]
-    kernel = HopperKernel(triton, "gluon_kernels.multicast_box", arguments, num_ctas=2)
+    kernel = DescriptorKernel(triton, "gluon_kernels.multicast_box", arguments, num_ctas=2)
     check(kernel, 1, tensor, "multicast::cluster")
     check_mutants(kernel)
 

@@ -10,7 +10,7 @@
 #include "tests/tools/ptxsim/ptxsim.h"
 #include "tests/tools/ptxsim/support.h"
 
-enum { WARP_SIZE = 32, MAX_GROUPS = 10, MAX_ADDRESS_INDEX = 3 };
+enum { WARP_SIZE = 32, MAX_GROUPS = 10, MAX_ADDRESS_INDEX = 5 };
 #define ALL_LANES UINT32_MAX
 
 typedef int32_t Register;
@@ -164,8 +164,8 @@ typedef uint64_t Spread(const Opcode *op, Sources values, Sources undefined);
  * joined by `|`, and `?` ends an optional word: "add rn|rz? sat? f32".
  *
  * `operands` has a letter for each operand: d for a destination, s for a source, D and S for
- * vectors or pairs of them, a for an address, t for a tensor map's address with coordinates, l for
- * a label. Those after `?` are optional. */
+ * vectors or pairs of them, a for an address, m for an address or a source, t for a tensor map's
+ * address with coordinates, l for a label. Those after `?` are optional. */
 typedef struct {
     const char *pattern;
     const char *operands;
@@ -190,6 +190,7 @@ struct Opcode {
     Space space;           /* the last that it names */
     bool reaches_cluster;  /* it names .shared::cluster */
     bool signals_mbarrier; /* as it completes */
+    uint8_t block_count;   /* the number in .cta_group, or 0 */
     uint16_t m, n, k;
 };
 
@@ -228,6 +229,7 @@ typedef struct Function {
     Register first_register, end_register;
     uint32_t max_registers, min_blocks; /* .maxnreg and .minnctapersm; 0 without */
     Register link;                      /* holds the place of the call in progress */
+    uint8_t block_count;                /* in the .cta_group of its tcgen05 instructions, or 0 */
     Slots arguments, results;
     Variable *parameter_area;
     LIST(SimParameter) parameters;
@@ -246,6 +248,8 @@ struct Instruction {
     uint8_t group_count;
     bool guard_negated;
     bool touches_multiply; /* names a register that some wgmma accumulates in or multiplies */
+    bool touches_loaded;   /* names a register that some tcgen05.ld writes */
+    uint16_t bracketed;    /* a bit for each operand that is an address */
     uint16_t negated;      /* a bit for each operand written with `!` */
     Register guard;
     Space space;
@@ -282,6 +286,7 @@ struct SimModule {
     LIST(SourceFile) files;
     bool uses_wgmma, uses_copies, uses_bulk_copies, uses_mbarriers;
     bool uses_cluster_barrier, uses_cluster_registers, uses_register_pool, uses_timers;
+    bool uses_tensor_memory;
     bool is_from_kiln;
     uint64_t launch_count;
 };
@@ -290,7 +295,7 @@ struct SimModule {
 extern const Form INTEGER_FORMS[], BIT_FORMS[], FLOAT_FORMS[], CONVERT_FORMS[], MOVE_FORMS[],
     ACCESS_FORMS[], COPY_FORMS[], CONTROL_FORMS[], BARRIER_FORMS[], WARP_FORMS[], MATRIX_FORMS[],
     WMMA_FORMS[], WGMMA_FORMS[], MBARRIER_FORMS[], BULK_FORMS[], TENSOR_FORMS[], MAP_PROXY_FORMS[],
-    CLUSTER_FORMS[], REGISTER_POOL_FORMS[];
+    CLUSTER_FORMS[], REGISTER_POOL_FORMS[], TCGEN05_FORMS[], TCGEN05_MMA_FORMS[];
 
 static inline bool has(const Opcode *op, Modifier modifier) {
     return (op->modifiers >> modifier) & 1;

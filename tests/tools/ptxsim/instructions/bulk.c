@@ -35,13 +35,17 @@ Transfer begin_load(Warp *warp, unsigned lane, uint32_t rank, unsigned barrier_i
                     uint32_t bytes) {
     const Instruction *in = warp->launch->current;
     uint64_t address = address_operand(warp, lane, in, barrier_index);
+    bool is_for_pair = in->op->block_count == 2;
+    /* A pair's multicast signals, in each pair, the block of the same parity as the address. */
     if (mentions(in->op, ".multicast"))
-        address = address_in_block(address, rank);
+        address = address_in_block(address,
+                                   is_for_pair ? (rank & ~1U) | (address >> RANK_SHIFT & 1) : rank);
     Mbarrier *barrier = mbarrier_at(warp, 1U << lane, SPACE_SHARED, address);
-    if (barrier->block->rank != rank)
+    if ((barrier->block->rank ^ rank) > is_for_pair)
         fail(warp, lane, SIM_FAULT_KERNEL,
              "the mbarrier and the destination are in different blocks");
     Accessor copier = mbarrier_start_copy(warp, lane, barrier, bytes);
+    note_shared_user(&warp->block->cluster->blocks[rank], copier.stamp);
     return begin_transfer(warp, lane, copier, copier);
 }
 

@@ -174,8 +174,8 @@ static void run_store(Warp *warp, const Instruction *in, LaneMask lanes) {
 #define TENSOR "async bulk tensor 1d|2d|3d|4d|5d tile? "
 
 const Form TENSOR_FORMS[] = {
-    {"cp " TENSOR TO_SHARED "multicast::cluster? cta_group::1? L2::cache_hint?", "ata?ss",
-     run_load},
+    {"cp " TENSOR TO_SHARED "multicast::cluster? cta_group::1|cta_group::2? L2::cache_hint?",
+     "ata?ss", run_load},
     {"cp " TENSOR TO_GLOBAL "L2::cache_hint?", "ta?s", run_store},
     {"cp reduce " TENSOR TO_GLOBAL REDUCTIONS "L2::cache_hint?", "ta?s", run_store},
     {"cp prefetch " TENSOR "L2 global L2::cache_hint?", "t?s", run_hint},

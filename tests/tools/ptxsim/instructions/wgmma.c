@@ -3,25 +3,9 @@
  * Each warp works out its 16 rows when it issues the instruction. What makes it asynchronous is
  * checked instead of acted out: until the wait, nothing else may touch its registers or write its
  * shared memory. */
-#include "tests/tools/ptxsim/instructions/matrix.h"
-#include "tests/tools/ptxsim/order/races.h"
+#include "tests/tools/ptxsim/instructions/shared_matrix.h"
 
-enum { WARP_ROWS = 16, CHUNK_BYTES = 16, DEPTH_BYTES = 32 };
-
-typedef struct {
-    uint32_t start;
-    uint32_t leading_bytes, stride_bytes;
-    uint32_t base_offset;
-    uint32_t row_bytes; /* of the swizzle pattern; 16 without one */
-    bool transposed;
-    unsigned first_line, line_count;
-} SharedMatrix;
-
-/* Sixteen bytes of a matrix: along the depth, or across lines if it is transposed. */
-typedef struct {
-    unsigned line, depth;
-    uint32_t address;
-} Chunk;
+enum { WARP_ROWS = 16 };
 
 static bool a_is_in_registers(const Instruction *in) {
     return group_size(in, 1) > 1;
@@ -32,64 +16,15 @@ static uint64_t immediate(const Warp *warp, const Instruction *in, unsigned inde
 }
 
 /* `side` is 0 for A and 1 for B. */
-static SharedMatrix decode(const Warp *warp, const Instruction *in, unsigned side,
-                           uint64_t descriptor) {
-    static const uint32_t ROW_BYTES[] = {16, 128, 64, 32};
-    return (SharedMatrix){
-        .start = (descriptor & 0x3FFF) << 4,
-        .leading_bytes = (descriptor >> 16 & 0x3FFF) << 4,
-        .stride_bytes = (descriptor >> 32 & 0x3FFF) << 4,
-        .base_offset = descriptor >> 49 & 7,
-        .row_bytes = ROW_BYTES[descriptor >> 62],
-        .transposed = immediate(warp, in, 6 + (side && !a_is_in_registers(in))) & 1,
-        .first_line = side ? 0 : WARP_ROWS * (warp->index % WARPS_PER_GROUP),
-        .line_count = side ? in->op->n : WARP_ROWS,
-    };
-}
-
-/* The manual's table of canonical layouts. Only 16-bit elements can be transposed. */
-static Chunk find_chunk(const SharedMatrix *matrix, unsigned index, unsigned element_bytes) {
-    bool swizzled = matrix->row_bytes > CHUNK_BYTES;
-    Chunk chunk = {0};
-    uint32_t offset = 0;
-    if (matrix->transposed) {
-        chunk = (Chunk){.line = index / 16 * 8, .depth = index % 16};
-        uint32_t across = 2 * (matrix->first_line + chunk.line);
-        offset =
-            across % matrix->row_bytes + chunk.depth % 8 * matrix->row_bytes +
-            across / matrix->row_bytes * (swizzled ? matrix->leading_bytes : matrix->stride_bytes) +
-            chunk.depth / 8 * (swizzled ? matrix->stride_bytes : matrix->leading_bytes);
-    } else {
-        chunk = (Chunk){.line = index / 2, .depth = index % 2 * CHUNK_BYTES / element_bytes};
-        uint32_t line = matrix->first_line + chunk.line;
-        offset = line % 8 * matrix->row_bytes + line / 8 * matrix->stride_bytes +
-                 index % 2 * (swizzled ? CHUNK_BYTES : matrix->leading_bytes);
-    }
-    /* The swizzle works on the address itself, which is why patterns must be aligned. */
-    uint32_t address = matrix->start + offset;
-    uint32_t turn = ((address >> 7) - matrix->base_offset) & (matrix->row_bytes / CHUNK_BYTES - 1);
-    chunk.address = address ^ turn << 4;
-    return chunk;
-}
-
-static void read_shared(Warp *warp, const SharedMatrix *matrix, const Type *type, Line *lines) {
-    unsigned size = type->bits / 8;
+static void read_shared(Warp *warp, const Instruction *in, unsigned side, uint64_t descriptor,
+                        Line *lines) {
+    SharedMatrix matrix = decode_shared_matrix(warp->block, descriptor);
+    matrix.transposed = immediate(warp, in, 6 + (side && !a_is_in_registers(in))) & 1;
+    matrix.first_line = side ? 0 : WARP_ROWS * (warp->index % WARPS_PER_GROUP);
+    matrix.line_count = side ? in->op->n : WARP_ROWS;
+    const Type *type = in->op->types[1 + side];
     Accessor reader = warp_accessor(warp, TRACK_MULTIPLIES, ACCESS_READ | ACCESS_ASYNC_PROXY);
-    for (unsigned i = 0; i < matrix->line_count; i++)
-        lines[i].undefined = false;
-    for (unsigned index = 0; index < matrix->line_count * DEPTH_BYTES / CHUNK_BYTES; index++) {
-        Chunk chunk = find_chunk(matrix, index, size);
-        Place place =
-            locate(warp, 0, SPACE_SHARED, warp->block->shared.address + chunk.address, CHUNK_BYTES);
-        record_access(&reader, &place, false);
-        for (unsigned i = 0; i < CHUNK_BYTES / size; i++) {
-            Value value = place_load(&place, i * size, size);
-            Line *line = &lines[chunk.line + (matrix->transposed ? i : 0)];
-            line->values[chunk.depth + (matrix->transposed ? 0 : i)] =
-                element_value(type, value.bits);
-            line->undefined |= value.undefined != 0;
-        }
-    }
+    read_shared_matrix(&reader, &matrix, (Packing){type, type->bits, in->op->k / 2}, lines);
 }
 
 static uint64_t uniform_operand(Warp *warp, const Instruction *in, unsigned index) {
@@ -118,10 +53,9 @@ static void run_multiply(Warp *warp, const Instruction *in, LaneMask lanes) {
     const Opcode *op = in->op;
     Product *product = begin_product(warp, in);
     product->rows = WARP_ROWS;
-    for (unsigned side = a_is_in_registers(in); side < 2; side++) {
-        SharedMatrix matrix = decode(warp, in, side, uniform_operand(warp, in, 1 + side));
-        read_shared(warp, &matrix, op->types[1 + side], side ? product->b : product->a);
-    }
+    for (unsigned side = a_is_in_registers(in); side < 2; side++)
+        read_shared(warp, in, side, uniform_operand(warp, in, 1 + side),
+                    side ? product->b : product->a);
     if (a_is_in_registers(in))
         read_fragments(warp, product, 1, op->types[1], product->a, WARP_ROWS);
     if (((int32_t)immediate(warp, in, 4) < 0) != ((int32_t)immediate(warp, in, 5) < 0))

@@ -1,5 +1,5 @@
 /* The storage of a cluster and its blocks, and their state as they start. */
-#include "tests/tools/ptxsim/order/races.h"
+#include "tests/tools/ptxsim/machine/tensor_memory.h"
 
 #include <stdlib.h>
 
@@ -150,6 +150,8 @@ static void start_block(Block *block, uint64_t cluster_number) {
     block->mbarrier_count = 0;
     block->users.count = 0;
     block->acquisitions.count = 0;
+    if (launch->module->uses_tensor_memory)
+        start_tensor_memory(block);
     memset(block->barriers, 0, sizeof block->barriers);
     memset(block->spare_registers, 0, sizeof block->spare_registers);
     memcpy(block->shared_state, launch->fresh_shared_state, launch->shared_bytes);

@@ -46,6 +46,10 @@ static Wait wait_of(const Warp *warp) {
     } else if (mentions(wait.in->op, "setmaxnreg")) {
         snprintf(wait.text, WAIT_ROOM, "more registers: it has %u, and the pool has %u to spare",
                  warp->register_limit, warp->block->spare_registers[warp->index % WARPS_PER_GROUP]);
+    } else if (warp->pair_meeting) {
+        snprintf(wait.text, WAIT_ROOM, "the pair's other block to reach %.80s", wait.in->op->text);
+    } else if (mentions(wait.in->op, "tcgen05.alloc") && warp->suspended) {
+        snprintf(wait.text, WAIT_ROOM, "free columns of tensor memory");
     } else {
         snprintf(wait.text, WAIT_ROOM, "other threads to reach %.80s", wait.in->op->text);
     }

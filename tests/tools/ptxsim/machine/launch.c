@@ -48,7 +48,8 @@ static const char *settle_registers(Launch *launch) {
     uint32_t count = function->max_registers;
     if (!count && threads)
         count = REGISTER_FILE_SIZE / threads / (function->min_blocks ? function->min_blocks : 1);
-    count = count > MAX_REGISTERS ? MAX_REGISTERS : count;
+    /* A thread that uses all 255 is given 256. */
+    count = count >= MAX_REGISTERS ? MAX_REGISTERS + 1 : count;
     launch->initial_registers = count / REGISTER_STEP * REGISTER_STEP;
     if (launch->module->uses_register_pool &&
         launch->initial_registers * launch->warp_count * WARP_SIZE > REGISTER_FILE_SIZE)

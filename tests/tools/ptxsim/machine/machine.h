@@ -75,6 +75,7 @@ typedef struct {
     Clock *seen;
     Clock *fenced[SCOPE_COUNT];   /* what its last fence will release */
     Clock *observed[SCOPE_COUNT]; /* what its next fence will acquire */
+    Clock *synced;                /* what it knew at its last tcgen05.fence::after_thread_sync */
 } Thread;
 
 /* A warp's last wait on an mbarrier, for the lanes that have not succeeded since. */
@@ -118,6 +119,11 @@ struct Warp {
     uint32_t multiply_fences;
     bool fence_is_open; /* no wgmma has been committed since the last wgmma.fence */
     struct RegisterUse *register_uses;
+
+    uint32_t tensor_waits[2];     /* the times of its last tcgen05.wait::ld and ::st */
+    LaneMask tensor_fenced_lanes; /* have run tcgen05.fence::before_thread_sync since */
+    uint32_t *load_times;         /* when tcgen05.ld last wrote each register */
+    uint32_t pair_meeting;        /* the number of the one at which it waits for its peer, or 0 */
 };
 
 typedef struct {
@@ -147,6 +153,8 @@ typedef struct Block {
     LIST(Stamp) users; /* of its shared memory, that may outlast it: copies and other blocks */
     LIST(struct MapAcquisition) acquisitions;
     uint32_t spare_registers[WARPS_PER_GROUP];
+    struct TensorMemory *tensor_memory;
+    const uint8_t *allocation_word; /* where tcgen05.alloc last stored an address */
 } Block;
 
 typedef struct {
@@ -218,6 +226,7 @@ typedef struct Launch {
     LIST(Unreleased) unreleased; /* in order of time */
     struct Count *counts;        /* for each instruction, when asked for */
     struct Product *product;
+    struct TensorProduct *tensor_product;
     Traffic global_traffic, shared_traffic;
     uint64_t heap_bytes; /* that malloc has given */
 } Launch;

@@ -87,6 +87,11 @@ void mbarrier_invalidate(Warp *warp, unsigned lane, Mbarrier *barrier) {
         fail(warp, lane, SIM_FAULT_KERNEL,
              "the mbarrier may be invalidated before the copy at line %u signals it: %s",
              line_of(warp->launch, &barrier->last_copy), name_of(barrier));
+    const Stamp *commit = &barrier->last_commit;
+    if (commit->time && !view_knows(&writer.view, commit, commit->track))
+        fail(warp, lane, SIM_FAULT_KERNEL,
+             "the mbarrier may be invalidated before the commit at line %u signals it: %s",
+             line_of(warp->launch, commit), name_of(barrier));
     record_access(&writer, &barrier->place, false);
     memset(barrier->place.state, BYTE_UNDEFINED, MBARRIER_BYTES);
 }
@@ -227,6 +232,15 @@ void mbarrier_arrive(Warp *warp, LaneMask lanes, Mbarrier *barrier, uint32_t cou
                     warp->launch->time);
     barrier->pending_arrivals -= count;
     complete_if_ready(warp, first_lane(lanes), barrier);
+}
+
+/* One thread's commits arrive in order, so to see one is to know that those before it have come. */
+void mbarrier_commit(Warp *warp, Mbarrier *barrier, Stamp commit) {
+    barrier->last_commit = commit;
+    note_shared_user(barrier->block, commit);
+    clock_raise(warp->block->cluster, &barrier->arrived[SCOPE_BLOCK], TRACK_TENSOR_OPERATIONS,
+                agent_of(warp, first_lane(commit.lanes)), commit.time + 1);
+    mbarrier_arrive(warp, commit.lanes, barrier, 1, ARRIVE_RELEASE);
 }
 
 void mbarrier_observe(Warp *warp, LaneMask lanes, Mbarrier *barrier) {

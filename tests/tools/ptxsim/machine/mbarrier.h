@@ -33,7 +33,7 @@ typedef struct Mbarrier {
     Clock *arrived[SCOPE_COUNT];   /* the past of every arrival so far */
     Clock *completed[SCOPE_COUNT]; /* the same, as the last phase ended */
     Clock *copiers;                /* how far those who started copies had run */
-    Stamp last_copy;
+    Stamp last_copy, last_commit;
     uint32_t copies_in_flight;
     Visit *visits[VISIT_KINDS];
 } Mbarrier;
@@ -52,6 +52,9 @@ void mbarrier_expect(Warp *warp, unsigned lane, Mbarrier *barrier, int64_t bytes
 void mbarrier_complete_bytes(Warp *warp, unsigned lane, Mbarrier *barrier, uint32_t bytes);
 void mbarrier_arrive(Warp *warp, LaneMask lanes, Mbarrier *barrier, uint32_t count,
                      ArrivalKind kind);
+
+/* The arrival of a tcgen05.commit, which says that its thread's products and copies are over. */
+void mbarrier_commit(Warp *warp, Mbarrier *barrier, Stamp commit);
 
 /* Has the lanes learn that the last phase is complete. */
 void mbarrier_observe(Warp *warp, LaneMask lanes, Mbarrier *barrier);

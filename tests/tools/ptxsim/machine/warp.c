@@ -2,7 +2,7 @@
  *
  * The lanes with the lowest program counter go first, so lanes that part at a branch meet again
  * where their paths join. */
-#include "tests/tools/ptxsim/order/races.h"
+#include "tests/tools/ptxsim/machine/tensor_memory.h"
 
 void divert(Warp *warp, LaneMask lanes, uint32_t pc) {
     EACH_LANE(lane, lanes)
@@ -111,6 +111,8 @@ static void step(Warp *warp, const Instruction *in, LaneMask lanes) {
         return;
     if (in->touches_multiply)
         watch_multiply_registers(warp, in);
+    if (in->touches_loaded)
+        watch_loaded_registers(warp, in);
     in->op->form->run(warp, in, lanes);
     if (launch->counts && !(lanes & warp->suspended))
         counts_add(launch, in);

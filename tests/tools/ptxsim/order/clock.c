@@ -4,6 +4,8 @@
 static uint32_t agent_count(const Launch *launch, Track track) {
     const SimModule *module = launch->module;
     uint32_t warps = launch->cluster_size * launch->warp_count;
+    bool has_async_proxy =
+        module->uses_bulk_copies || module->uses_wgmma || module->uses_tensor_memory;
     switch (track) {
     case TRACK_WRITES:
         return launch->cluster_size > 1 ? warps * WARP_SIZE : 0;
@@ -16,7 +18,13 @@ static uint32_t agent_count(const Launch *launch, Track track) {
         return module->uses_bulk_copies ? warps * WARP_SIZE : 0;
     case TRACK_SHARED_FENCED:
     case TRACK_COPIES_FENCED:
-        return module->uses_bulk_copies || module->uses_wgmma ? warps * WARP_SIZE : 0;
+        return has_async_proxy ? warps * WARP_SIZE : 0;
+    case TRACK_TENSOR_OPERATIONS:
+    case TRACK_TENSOR_ISSUES:
+        return module->uses_tensor_memory ? warps * WARP_SIZE : 0;
+    case TRACK_TENSOR_LOADS:
+    case TRACK_TENSOR_STORES:
+        return module->uses_tensor_memory ? warps : 0;
     case TRACK_GLOBAL_FENCED:
     case TRACK_MAPS_FENCED:
         return module->uses_bulk_copies ? warps * WARP_SIZE : 0;
@@ -50,6 +58,11 @@ void lay_out_clocks(Launch *launch) {
 void join_times(uint32_t *restrict into, const uint32_t *restrict from, uint32_t count) {
     for (uint32_t i = 0; i < count; i++)
         into[i] = into[i] > from[i] ? into[i] : from[i];
+}
+
+void meet_times(uint32_t *least, const uint32_t *a, const uint32_t *b, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++)
+        least[i] = a[i] < b[i] ? a[i] : b[i];
 }
 
 void clock_drop(Cluster *cluster, Clock **clock) {

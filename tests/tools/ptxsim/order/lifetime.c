@@ -2,7 +2,7 @@
  *
  * Another block may use it only once it knows that the owner has started. The owner may exit only
  * once it knows that other blocks, and bulk copies, are done with it. */
-#include "tests/tools/ptxsim/order/races.h"
+#include "tests/tools/ptxsim/machine/tensor_memory.h"
 
 static bool same_user(const Stamp *a, const Stamp *b) {
     if (a->track != b->track)
@@ -81,6 +81,8 @@ static void check_warpgroups(Warp *warp, unsigned lane) {
 /* For the last thread of a block, as it exits. */
 void end_block(Warp *warp, unsigned lane) {
     check_warpgroups(warp, lane);
+    if (warp->block->tensor_memory)
+        check_tensor_memory_released(warp, lane);
     if (warp->block->users.count)
         check_users(warp, lane);
 }

@@ -39,8 +39,7 @@ View warp_view(Warp *warp) {
     LaneMask rest = warp->alive & ~alike_lanes(warp, warp->alive);
     for (; rest; rest &= ~alike_lanes(warp, rest)) {
         const uint32_t *other = lane_view(warp, first_lane(rest)).seen;
-        for (uint32_t i = 0; i < warp->launch->clocks.total; i++)
-            least[i] = earlier(view.seen[i], other[i]);
+        meet_times(least, view.seen, other, warp->launch->clocks.total);
         view.seen = least;
     }
     return view;
@@ -155,6 +154,10 @@ void order_proxy_fence(Warp *warp, LaneMask lanes, Track fenced) {
     EACH_LANE(lane, lanes) {
         uint32_t agent = agent_of(warp, lane);
         cluster->own[to + agent] = earlier(cluster->own[from + agent], now);
+        if (warp->threads[lane].synced) {
+            uint32_t *synced = clock_edit(cluster, &warp->threads[lane].synced);
+            join_times(synced + to, synced + from, count);
+        }
     }
     for (LaneMask alike = 0; lanes; lanes &= ~alike) {
         alike = alike_lanes(warp, lanes);

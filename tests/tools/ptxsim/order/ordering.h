@@ -29,10 +29,14 @@ typedef enum {
     TRACK_SHARED_FENCED, /* its ordinary accesses to shared memory that a proxy fence follows */
     TRACK_GLOBAL_FENCED,
     TRACK_COPIES_FENCED,
-    TRACK_MAPS_FENCED, /* its writes that are released to the tensormap proxy */
+    TRACK_MAPS_FENCED,       /* its writes that are released to the tensormap proxy */
+    TRACK_TENSOR_OPERATIONS, /* tcgen05.mma and .cp */
+    TRACK_TENSOR_ISSUES,     /* the same once they are in the pipeline, though not yet over */
     /* An entry for each warp. */
     TRACK_MULTIPLIES, /* wgmma's reads of shared memory */
-    TRACK_PROGRESS,   /* how far it has run, which says nothing about memory */
+    TRACK_TENSOR_LOADS,
+    TRACK_TENSOR_STORES,
+    TRACK_PROGRESS, /* how far it has run, which says nothing about memory */
     /* An entry for each mbarrier, or for each numbered barrier. */
     TRACK_PHASES,
     TRACK_BARRIERS,
@@ -43,7 +47,9 @@ typedef enum {
 /* The tracks that a synchronising operation passes on, as a bit for each. */
 enum {
     ORDER_ALL = (1 << TRACK_COUNT) - 1,
-    ORDER_EXECUTION = 1 << TRACK_PROGRESS | 1 << TRACK_PHASES | 1 << TRACK_BARRIERS,
+    ORDER_TENSOR = 1 << TRACK_TENSOR_OPERATIONS | 1 << TRACK_TENSOR_ISSUES |
+                   1 << TRACK_TENSOR_LOADS | 1 << TRACK_TENSOR_STORES,
+    ORDER_EXECUTION = ORDER_TENSOR | 1 << TRACK_PROGRESS | 1 << TRACK_PHASES | 1 << TRACK_BARRIERS,
     ORDER_ALL_BUT_WRITES = ORDER_ALL & ~(1 << TRACK_WRITES),
 };
 typedef uint32_t Tracks;
@@ -85,7 +91,7 @@ typedef enum {
     ACCESS_READ = 0,
     ACCESS_WRITE = 1,
     ACCESS_STRONG = 2,      /* atomic, volatile or with an ordering: never races with its like */
-    ACCESS_ASYNC_PROXY = 4, /* by a bulk copy or wgmma */
+    ACCESS_ASYNC_PROXY = 4, /* by a bulk copy, wgmma or tcgen05 */
     ACCESS_NONCOHERENT = 8, /* ld.global.nc */
     ACCESS_NARROW = 16,     /* of less than a word */
     ACCESS_AROUND = 32,     /* of a word, perhaps for the sake of one byte: see is_around_byte */
@@ -105,9 +111,9 @@ typedef struct {
     };
     uint32_t pc : 24;
     uint32_t access : 8;
-    uint16_t warp; /* in the cluster */
-    uint16_t cluster : 12;
-    uint16_t track : 4;
+    uint32_t warp : 12; /* in the cluster */
+    uint32_t cluster : 12;
+    uint32_t track : 8;
 } Stamp;
 
 struct Block;
@@ -117,6 +123,7 @@ struct Launch;
 /* clock.c */
 void lay_out_clocks(struct Launch *launch);
 void join_times(uint32_t *into, const uint32_t *from, uint32_t count);
+void meet_times(uint32_t *least, const uint32_t *a, const uint32_t *b, uint32_t count);
 uint32_t *clock_edit(struct Cluster *cluster, Clock **clock);
 void clock_raise(struct Cluster *cluster, Clock **clock, Track track, uint32_t agent,
                  uint32_t time);

@@ -114,7 +114,7 @@ static inline bool is_behind_barrier(const Warp *warp, const Stamp *stamp) {
 
 /* The stamp's lanes whose access the view does not know to be over, going by one track. */
 static inline LaneMask unknown_lanes(const View *view, const Stamp *stamp, Track track) {
-    if (track == TRACK_MULTIPLIES || track == TRACK_PROGRESS)
+    if (track >= TRACK_MULTIPLIES && track <= TRACK_PROGRESS)
         return stamp->time < known_time(view, track, stamp->warp) ? 0 : ALL_LANES;
     /* A wait for the thread's bulk groups also covers a load's reading of its map. */
     if (track == TRACK_DELIVERIES && stamp->time < known_time(view, track, stamp->mbarrier))
@@ -137,11 +137,14 @@ bool view_knows(const View *view, const Stamp *stamp, Track track) {
 }
 
 /* An access through the async proxy needs a proxy fence after one through the generic proxy.
- * CUTLASS has none after cp.async, so only a strict launch asks for that one. */
+ * CUTLASS has none after cp.async, nor Triton after it has read tcgen05.alloc's result, so only a
+ * strict launch asks for those. */
 static inline Track needed_track(const Accessor *now, const Stamp *earlier, const Place *place) {
     if (!(now->stamp.access & ACCESS_ASYNC_PROXY))
         return earlier->track;
     bool shared = place->space == SPACE_SHARED;
+    if (place->bytes == now->warp->block->allocation_word && !now->warp->launch->is_strict)
+        return earlier->track;
     if (is_ordinary(earlier))
         return shared ? TRACK_SHARED_FENCED : TRACK_GLOBAL_FENCED;
     if (earlier->track == TRACK_COPIES && shared && now->warp->launch->is_strict)
@@ -185,6 +188,13 @@ static _Noreturn void fail_race(const Accessor *now, const Stamp *earlier, const
     unsigned lane = first_lane(stamp_lanes(&now->stamp));
     const Instruction *in = &launch->module->code.items[earlier->pc];
     const char *where = describe_place(launch, place);
+    View unfenced = lane_view(warp, lane);
+    if (now->stamp.track == TRACK_TENSOR_OPERATIONS &&
+        view_knows(&unfenced, earlier, needed_track(now, earlier, place)))
+        fail(warp, lane, SIM_FAULT_KERNEL,
+             "no tcgen05.fence::after_thread_sync stands between the write at line %u and this "
+             "read: %s",
+             in->line, where);
     LaneMask unknown = unknown_lanes(&now->view, earlier, earlier->track);
     if (!unknown)
         fail(warp, lane, SIM_FAULT_KERNEL,

@@ -80,6 +80,7 @@ static void parse_group(Parser *parser, const Instruction *in, char role) {
 /* Reads `[address]`, or `[address, {coordinates}]`. */
 static void parse_brackets(Parser *parser, Instruction *in, bool has_coordinates) {
     expect(parser, "[");
+    in->bracketed |= (uint16_t)(1U << in->group_count);
     Register base = parse_address(parser, in);
     *APPEND(parser->operands) = base;
     if (has_coordinates) {
@@ -103,7 +104,7 @@ static void parse_operands(Parser *parser, Instruction *in) {
         if (*role == 'l') {
             Jump jump = {expect_word(parser), parser->scope, parser->module->code.count};
             *APPEND(parser->jumps) = jump;
-        } else if (*role == 'a' || *role == 't') {
+        } else if (*role == 'a' || *role == 't' || (*role == 'm' && token_is(parser->token, "["))) {
             parse_brackets(parser, in, *role == 't');
         } else {
             parse_group(parser, in, *role);
@@ -155,6 +156,14 @@ static Instruction begin_instruction(const Parser *parser, uint32_t line) {
                          .function = parser->function};
 }
 
+static void note_block_count(Parser *parser, const Opcode *op) {
+    if (!op->block_count || !mentions(op, "tcgen05"))
+        return;
+    if (parser->function->block_count + op->block_count == 3)
+        reject(parser, "all tcgen05 instructions of a kernel must have the same .cta_group");
+    parser->function->block_count = op->block_count;
+}
+
 void parse_instruction(Parser *parser, Token first) {
     Instruction in = begin_instruction(parser, first.line);
     if (token_is(first, "@")) {
@@ -164,6 +173,7 @@ void parse_instruction(Parser *parser, Token first) {
     }
     in.op = opcode_decode(parser, first);
     in.space = in.op->space;
+    note_block_count(parser, in.op);
     parser->operands.count = 0;
     if (in.op->form->operands)
         parse_operands(parser, &in);

@@ -1,5 +1,5 @@
 /* Parses a module's directives and functions, and loads its variables onto the device. */
-#include "tests/tools/ptxsim/order/races.h"
+#include "tests/tools/ptxsim/machine/tensor_memory.h"
 #include "tests/tools/ptxsim/parse/parser.h"
 
 #include <stdlib.h>
@@ -241,6 +241,7 @@ static bool parse_module(Parser *parser) {
         parse_top_level(parser);
     load_globals(parser);
     find_multiply_registers(parser->module);
+    find_loaded_registers(parser->module);
     return true;
 }
 

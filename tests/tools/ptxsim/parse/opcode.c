@@ -6,10 +6,11 @@
 enum { MAX_WORDS = 16 };
 
 static const Form *const TABLES[] = {
-    INTEGER_FORMS, BIT_FORMS,       FLOAT_FORMS,   CONVERT_FORMS,      MOVE_FORMS,
-    ACCESS_FORMS,  COPY_FORMS,      CONTROL_FORMS, BARRIER_FORMS,      WARP_FORMS,
-    MATRIX_FORMS,  WMMA_FORMS,      WGMMA_FORMS,   MBARRIER_FORMS,     BULK_FORMS,
-    TENSOR_FORMS,  MAP_PROXY_FORMS, CLUSTER_FORMS, REGISTER_POOL_FORMS};
+    INTEGER_FORMS,    BIT_FORMS,       FLOAT_FORMS,   CONVERT_FORMS,       MOVE_FORMS,
+    ACCESS_FORMS,     COPY_FORMS,      CONTROL_FORMS, BARRIER_FORMS,       WARP_FORMS,
+    MATRIX_FORMS,     WMMA_FORMS,      WGMMA_FORMS,   MBARRIER_FORMS,      BULK_FORMS,
+    TENSOR_FORMS,     MAP_PROXY_FORMS, CLUSTER_FORMS, REGISTER_POOL_FORMS, TCGEN05_FORMS,
+    TCGEN05_MMA_FORMS};
 
 #define X(name) #name,
 static const char *const MODIFIER_NAMES[] = {MODIFIERS(X)};
@@ -174,6 +175,7 @@ static void note_features(SimModule *module, const Opcode *op) {
     module->uses_mbarriers |= mentions(op, "mbarrier");
     module->uses_cluster_barrier |= mentions(op, "barrier.cluster");
     module->uses_register_pool |= mentions(op, "setmaxnreg");
+    module->uses_tensor_memory |= mentions(op, "tcgen05");
 }
 
 const Opcode *opcode_decode(Parser *parser, Token word) {
@@ -194,7 +196,8 @@ const Opcode *opcode_decode(Parser *parser, Token word) {
     for (unsigned i = 1; i < count; i++)
         note_word(op, words[i]);
     op->reaches_cluster = mentions(op, "shared::cluster");
-    op->signals_mbarrier = mentions(op, "complete_tx::bytes");
+    op->signals_mbarrier = mentions(op, "complete_tx::bytes") || mentions(op, "tcgen05");
+    op->block_count = mentions(op, "cta_group::2") ? 2 : mentions(op, "cta_group::1");
     note_features(parser->module, op);
     symbol_add(parser, SCOPE_OPCODES, word, SYMBOL_OPCODE)->opcode = op;
     return op;
