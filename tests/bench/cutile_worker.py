@@ -8,10 +8,10 @@ from pathlib import Path
 
 import cuda.tile as ct
 from cuda.tile import compilation
-from tile_product import product
+from tile_product import product, scaled_product
 
 CORE = Path(__file__).parents[1] / "compiler" / "suite" / "core" / "kernels.py"
-KERNELS = runpy.run_path(str(CORE)) | {"product": product}
+KERNELS = runpy.run_path(str(CORE)) | {"product": product, "scaled_product": scaled_product}
 
 
 def constraint(argument):

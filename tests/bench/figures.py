@@ -25,7 +25,10 @@ CALIBRATION = ROOT / "tests" / "tools" / "calibration"
 SOURCES = [
     *(FOLDER / f"{name}.py" for name in ("sass", "loops", "figures")),
     *(FOLDER / f"{name}.py" for name in ("tile_product", "cutile_worker")),
-    *(CALIBRATION / f"{name}.py" for name in ("twins", "tma_twins", "gluon_attention")),
+    *(
+        CALIBRATION / f"{name}.py"
+        for name in ("twins", "tma_twins", "scaled_twins", "gluon_attention")
+    ),
     CALIBRATION / "triton_worker.py",
     ROOT / "tests" / "tools" / "ptxsim" / "machine" / "counts.c",
     SUITE / "kernels.py",

@@ -20,6 +20,8 @@ TYPES = {
     "float64": "fp64",
     "float8_e4m3fn": "fp8e4nv",
     "float8_e5m2": "fp8e5",
+    "float8_e8m0fnu": "u8",
+    "uint8": "u8",
     "int8": "i8",
     "int32": "i32",
 }
@@ -73,13 +75,16 @@ def compile_to_ptx(request):
     module = source.make_ir(target, options, generators, backend.get_module_map(), context)
     stages, metadata = {}, {"target": target, **options.__dict__}
     backend.add_stages(stages, options, source.language)
-    start = time.perf_counter()
+    start, ttir = time.perf_counter(), ""
     for name, stage in stages.items():
         module = stage(module, metadata)
+        if name == "ttir":
+            ttir = str(module)
         if name == "ptx":
             break
     return {
         "ptx": module,
+        "ttir": ttir,
         "shared": metadata["shared"],
         "seconds": time.perf_counter() - start,
         "scratch": metadata["global_scratch_size"],

@@ -255,6 +255,7 @@ static void run_transpose(Warp *warp, const Instruction *in, LaneMask lanes) {
 #define MMA "mma sync aligned row col "
 #define FP8 "e4m3|e5m2"
 #define FP8_6_4 FP8 "|e3m2|e2m3|e2m1"
+#define SCALED_FP4 MMA "m16n8k64 kind::mxf4nvf4 block_scale f32 e2m1 e2m1 f32 "
 #define MATRICES "sync aligned m8n8 x1|x2|x4 trans? shared|shared::cta? b16"
 
 const Form MATRIX_FORMS[] = {
@@ -264,6 +265,10 @@ const Form MATRIX_FORMS[] = {
     {MMA "m16n8k4|m16n8k8 f32 tf32 tf32 f32", "DSSS", run_multiply},
     {MMA "m16n8k16|m16n8k32 f16|f32 " FP8 " " FP8 " f16|f32", "DSSS", run_multiply},
     {MMA "m16n8k32 kind::f8f6f4 f16|f32 " FP8_6_4 " " FP8_6_4 " f16|f32", "DSSS", run_multiply},
+    {MMA "m16n8k32 kind::mxf8f6f4 block_scale scale_vec::1X f32 " FP8 " " FP8 " f32 ue8m0",
+     "DSSSsSsS", run_scaled_multiply},
+    {SCALED_FP4 "scale_vec::2X ue8m0", "DSSSsSsS", run_scaled_multiply},
+    {SCALED_FP4 "scale_vec::4X ue4m3", "DSSSsSsS", run_scaled_multiply},
     {MMA "m8n8k4|m16n8k4|m16n8k8|m16n8k16 rn? f64 f64 f64 f64", "DSSS", run_multiply},
     {MMA "m8n8k16|m16n8k16|m16n8k32 satfinite? s32 u8|s8 u8|s8 s32", "DSSS", run_multiply},
     {MMA "m8n8k32|m16n8k32|m16n8k64 satfinite? s32 u4|s4 u4|s4 s32", "DSSS", run_multiply},

@@ -35,4 +35,7 @@ void read_fragments(Warp *warp, const Product *product, unsigned index, const Ty
 /* Writes A times B to the first operand, plus the accumulator in operand `addend` unless -1. */
 void accumulate(Warp *warp, const Product *product, int addend);
 
+/* scaled_matrix.c */
+void run_scaled_multiply(Warp *warp, const Instruction *in, LaneMask lanes);
+
 #endif
