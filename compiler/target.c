@@ -17,6 +17,9 @@ enum {
     /* A producer role trades registers and builds maps, which no plain target can. */
     BLACKWELL_F = BLACKWELL | FEATURE_TMA | FEATURE_HOST_MAPS,
     BLACKWELL_A = BLACKWELL_F | FEATURE_LARGE_SHARED,
+    /* The chips from sm_100 to sm_110 have tensor memory. */
+    TENSOR_F = BLACKWELL_F | FEATURE_TCGEN05,
+    TENSOR_A = TENSOR_F | FEATURE_LARGE_SHARED | FEATURE_CLUSTERS,
 };
 
 static const Target targets[] = {
@@ -29,17 +32,17 @@ static const Target targets[] = {
     {"sm_90", 90, 0, 78, HOPPER, 227 * KIB, 2048, 32},
     {"sm_90a", 90, 'a', 80, HOPPER_A, 227 * KIB, 2048, 32},
     {"sm_100", 100, 0, 86, BLACKWELL, 227 * KIB, 2048, 32},
-    {"sm_100f", 100, 'f', 88, BLACKWELL_F, 227 * KIB, 2048, 32},
-    {"sm_100a", 100, 'a', 86, BLACKWELL_A, 227 * KIB, 2048, 32},
+    {"sm_100f", 100, 'f', 88, TENSOR_F, 227 * KIB, 2048, 32},
+    {"sm_100a", 100, 'a', 86, TENSOR_A, 227 * KIB, 2048, 32},
     {"sm_103", 103, 0, 88, BLACKWELL, 227 * KIB, 2048, 32},
-    {"sm_103f", 103, 'f', 88, BLACKWELL_F, 227 * KIB, 2048, 32},
-    {"sm_103a", 103, 'a', 88, BLACKWELL_A, 227 * KIB, 2048, 32},
+    {"sm_103f", 103, 'f', 88, TENSOR_F, 227 * KIB, 2048, 32},
+    {"sm_103a", 103, 'a', 88, TENSOR_A, 227 * KIB, 2048, 32},
     {"sm_107", 107, 0, 94, BLACKWELL, 227 * KIB, 1024, 16},
-    {"sm_107f", 107, 'f', 94, BLACKWELL_F, 227 * KIB, 1024, 16},
-    {"sm_107a", 107, 'a', 94, BLACKWELL_A, 227 * KIB, 1024, 16},
+    {"sm_107f", 107, 'f', 94, TENSOR_F, 227 * KIB, 1024, 16},
+    {"sm_107a", 107, 'a', 94, TENSOR_A, 227 * KIB, 1024, 16},
     {"sm_110", 110, 0, 90, BLACKWELL, 227 * KIB, 1536, 24},
-    {"sm_110f", 110, 'f', 90, BLACKWELL_F, 227 * KIB, 1536, 24},
-    {"sm_110a", 110, 'a', 90, BLACKWELL_A, 227 * KIB, 1536, 24},
+    {"sm_110f", 110, 'f', 90, TENSOR_F, 227 * KIB, 1536, 24},
+    {"sm_110a", 110, 'a', 90, TENSOR_A, 227 * KIB, 1536, 24},
     {"sm_120", 120, 0, 87, BLACKWELL, 99 * KIB, 1536, 24},
     {"sm_120f", 120, 'f', 88, BLACKWELL_F, 99 * KIB, 1536, 24},
     {"sm_120a", 120, 'a', 87, BLACKWELL_A, 99 * KIB, 1536, 24},
@@ -104,7 +107,7 @@ const char *target_for_cubin(const char *name) {
 
 Features target_features(const Target *target, Features disabled) {
     if (disabled & FEATURE_MMA)
-        disabled |= FEATURE_FP8_MMA | FEATURE_WGMMA;
+        disabled |= FEATURE_FP8_MMA | FEATURE_WGMMA | FEATURE_TCGEN05;
     if (disabled & target->features & (FEATURE_MMA | FEATURE_WGMMA | FEATURE_ASYNC_COPY))
         disabled |= FEATURE_TMA;
     if (disabled & FEATURE_TMA)

@@ -20,6 +20,7 @@
     X(MMA, "mma", "matrix products on tensor cores, by mma.sync")                       \
     X(FP8_MMA, "fp8-mma", "products of fp8 on tensor cores, without widening to f16")   \
     X(WGMMA, "wgmma", "Hopper's asynchronous products by groups of four warps")         \
+    X(TCGEN05, "tcgen05", "Blackwell's products, with their sums in tensor memory")     \
     X(ASYNC_COPY, "async-copy", "cp.async from global to shared memory, and pipelines") \
     X(LDMATRIX, "ldmatrix", "loads of whole matrix fragments from shared memory")       \
     X(STMATRIX, "stmatrix", "stores of whole matrix fragments to shared memory")        \

@@ -287,6 +287,7 @@ typedef enum {
     X(TENSOR_COPY, "tensor_copy", LEVEL_SCHEDULED, 0, "buffer load slot signal place", "", "As `copy_start`, through the load's tensor map. Its bytes count on the slot's barrier.") \
     X(TENSOR_STORE, "tensor_store", LEVEL_SCHEDULED, 0, "view tile place indices*", "", "Starts to store the tile that a `slot_read` names, through the view's tensor map.") \
     X(STORE_WAIT, "store_wait", LEVEL_SCHEDULED, 0, "buffer", "only_reads:immediate", "Waits until the last `tensor_store` has ended, or only until it has read this buffer and its map.") \
+    X(TENSOR_VARIABLE, "tensor_variable", LEVEL_SCHEDULED, TRAIT_DROPPABLE, "", "", "A variable in tensor memory, not yet set.") \
     X(RELAYOUT, "relayout", LEVEL_SCHEDULED, TRAIT_PURE, "tile", "", "The same tile, in registers in another layout.") \
     X(PRODUCT, "product", LEVEL_SCHEDULED, TRAIT_PURE, "left right accumulator", "unsigned unsigned_right saturate fast", "As `mma`, on operands that are not yet transposed, reshaped or broadcast.") \
     X(PRODUCT_START, "product_start", LEVEL_SCHEDULED, 0, "left right sums turn?", "unsigned unsigned_right saturate fast fenced overwrite:immediate", "Starts to add such a product to a variable. `left` may be a variable too. With `turn`, a phase that flips each time, a warpgroup first waits for its turn.") \

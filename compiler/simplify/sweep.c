@@ -113,6 +113,7 @@ static inline void trace(Sweep *sweep, const Op *op) {
     case OP_CONTINUE:
         break;
     case OP_VARIABLE:
+    case OP_TENSOR_VARIABLE:
     case OP_REDUCE:
     case OP_SCAN:
     case OP_MAP:

@@ -81,12 +81,14 @@ static void remark_on_portability(const Remarks *remarks, const KernelInfo *kern
     Features gained = best->features & ~target->features;
     if (!gained || !kernel->shared_bytes)
         return;
+    const char *products = gained & FEATURE_TCGEN05 ? "tcgen05, " : "";
+    if (gained & FEATURE_WGMMA)
+        products = "wgmma, ";
     remark_on_kernel(
         remarks, kernel, "PortableTarget",
         "%s stays portable to later chips; %s, for this chip alone, would allow %s%s%u "
         "KiB of static shared memory in place of %u, for deeper pipelines",
-        target->name, best->name, gained & FEATURE_WGMMA ? "wgmma, " : "",
-        gained & FEATURE_TMA ? "TMA and " : "",
+        target->name, best->name, products, gained & FEATURE_TMA ? "TMA and " : "",
         target_static_shared_bytes(best, best->features) >> 10,
         target_static_shared_bytes(target, target->features) >> 10);
 }

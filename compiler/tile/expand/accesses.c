@@ -4,8 +4,10 @@
 #include "compiler/evaluate/evaluate.h"
 #include "compiler/tile/expand/hazards.h"
 #include "compiler/tile/expand/ops.h"
+#include "compiler/tile/expand/pieces.h"
 #include "compiler/tile/expand/tiles.h"
 #include "compiler/tile/plan/memory.h"
+#include "compiler/tile/plan/tensor_memory.h"
 
 /* 128 registers a thread. */
 #define LARGE_SUM_BYTES_LOG2 9
@@ -196,6 +198,26 @@ static void store_in_parts(Lowering *lowering, const Op *op) {
     } while (slice.fixed);
 }
 
+/* Each piece is computed in the sum's own layout, so that it is exchanged in its narrowest type. */
+static void store_streamed(Lowering *lowering, const Op *op) {
+    const Op *tile = access_stored(op);
+    const Layout *own = plan_of(lowering->plan, tile)->layout;
+    uint32_t bits = stream_store_pieces(lowering->plan, op);
+    announce_access(lowering, op, access_token(op), NULL);
+    Pieces pieces = pieces_begin(lowering, own, bits, op);
+    do {
+        Slice slice = pieces.slice;
+        slice.layout = layout_without_registers(plan_of(lowering->plan, op)->memory->chosen, bits);
+        Operands operands = {access_vector(lowering, op, &slice.layout)};
+        operands.stored = tile_get(lowering, tile, &pieces.slice);
+        if (!layout_equal(&slice.layout, &pieces.slice.layout))
+            operands.stored = exchange_registers(lowering, &pieces.slice.layout, operands.stored,
+                                                 &(Slice){slice.layout});
+        operands.addresses = access_addresses(lowering, op, &slice, &operands.vector);
+        perform(lowering, op, &slice, &operands);
+    } while (pieces_next(lowering, &pieces));
+}
+
 /* This stands in for TMA and seldom runs, so it is a short loop over vectors. */
 static void store_from_buffer(Lowering *lowering, const Op *op) {
     const MemoryPlan *memory = plan_of(lowering->plan, op)->memory;
@@ -222,6 +244,8 @@ void lower_tile_access(Lowering *lowering, const Op *op) {
     if (lowering->plan->roles && op->code == OP_STORE_VIEW &&
         plan_of(lowering->plan, op)->memory->map)
         store_from_buffer(lowering, op);
+    else if (access_stored(op) && plan_of(lowering->plan, access_stored(op))->is_streamed)
+        store_streamed(lowering, op);
     else if (stores_in_parts(lowering, op))
         store_in_parts(lowering, op);
     else

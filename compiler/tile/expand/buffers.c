@@ -2,9 +2,11 @@
 #include "compiler/tile/expand/accesses.h"
 #include "compiler/tile/expand/hazards.h"
 #include "compiler/tile/expand/ops.h"
+#include "compiler/tile/expand/pieces.h"
 #include "compiler/tile/expand/shared.h"
 #include "compiler/tile/expand/tiles.h"
 #include "compiler/tile/plan/memory.h"
+#include "compiler/tile/plan/tensor_memory.h"
 #include "compiler/tile/schedule/schedule.h"
 
 #define ASYNC_VERSION 70
@@ -179,11 +181,14 @@ void lower_slot_write(Lowering *lowering, const Op *op) {
     const Layout *writer = plan_of(lowering->plan, tile)->layout;
     Value is_owner = layout_owner(lowering, writer);
     announce_shared(lowering, HAZARD_WILL_WRITE, &shared);
-    Chunks chunks;
-    chunks_begin(lowering, &chunks, writer);
-    const Value *values = tile_get(lowering, tile, &chunks.slice);
-    shared_write(lowering, &shared, machine_type(tile->type), &chunks.slice, values, is_owner);
-    chunks_end(lowering, &chunks, NULL);
+    uint32_t bits = plan_of(lowering->plan, tile)->is_streamed
+                        ? stream_piece_bits(writer, PIECE_BITS)
+                        : plan_chunk_bits(lowering->plan, writer);
+    Pieces pieces = pieces_begin(lowering, writer, bits, op);
+    do {
+        const Value *values = tile_get(lowering, tile, &pieces.slice);
+        shared_write(lowering, &shared, machine_type(tile->type), &pieces.slice, values, is_owner);
+    } while (pieces_next(lowering, &pieces));
     announce_shared(lowering, HAZARD_WRITTEN, &shared);
 }
 

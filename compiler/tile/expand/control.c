@@ -4,6 +4,7 @@
  * and otherwise in a piece of scratch memory that every path writes. Tokens take no values. */
 #include "compiler/tile/expand/hazards.h"
 #include "compiler/tile/expand/ops.h"
+#include "compiler/tile/expand/tensor_memory.h"
 #include "compiler/tile/expand/tiles.h"
 #include "compiler/tile/expand/words.h"
 #include "compiler/tile/fit/strips.h"
@@ -167,6 +168,8 @@ void lower_loop(Lowering *lowering, const Op *op) {
         prepare_gathers(lowering, op);
     else if (lowering->plan->roles && plan && plan->ring)
         announce_fixed_reads(lowering, op);
+    if (lowering->plan->tensor_memory)
+        announce_loop_of_products(lowering, op);
     Op *loop = begin_loop(lowering, op, &initial);
     loop->flags = op->flags | (plan && plan->is_rolled ? FLAG_ROLLED : 0);
     receive(lowering, flow.targets, flow.count, loop_carried(loop));
@@ -177,6 +180,9 @@ void lower_loop(Lowering *lowering, const Op *op) {
 void lower_terminator(Lowering *lowering, const Op *op) {
     if (op->code == OP_RETURN)
         allocas_release(lowering);
+    /* With roles, the kernel's last return is the producer's too. */
+    if (op->code == OP_RETURN && (op->parent->owner || !lowering->plan->roles))
+        tensor_memory_release(lowering);
     /* A counted loop's results are its carried values, in the same memory. */
     bool overwrites = op->code == OP_CONTINUE ||
                       (op->code == OP_BREAK && region_innermost_loop(op->parent)->code == OP_FOR);

@@ -3,6 +3,7 @@
 
 #include "compiler/tile/expand/hazards.h"
 #include "compiler/tile/expand/shared.h"
+#include "compiler/tile/expand/tensor_memory.h"
 
 static const Vector single = {.count = 1};
 
@@ -69,6 +70,8 @@ static Value pick_register(Lowering *lowering, const Copy *copy, const Slice *sl
 }
 
 Value *copy_read_local(Lowering *lowering, const Copy *copy, Type type, const Slice *slice) {
+    if (copy->residence == IN_TENSOR_MEMORY)
+        return tensor_read(lowering, copy, type, slice);
     Value *values = new_values(lowering, layout_registers(&slice->layout));
     if (copy->residence == IN_SCRATCH) {
         scratch_read(lowering, copy, type, slice, values);

@@ -5,7 +5,7 @@
 #include "compiler/tile/expand/slices.h"
 #include "compiler/tile/expand/storage.h"
 
-typedef enum { IN_REGISTERS, IN_SCRATCH, IN_SHARED } Residence;
+typedef enum { IN_REGISTERS, IN_SCRATCH, IN_SHARED, IN_TENSOR_MEMORY } Residence;
 
 /* One place where a tile's elements can be had. */
 typedef struct Copy {
@@ -17,6 +17,8 @@ typedef struct Copy {
     const Value *values; /* by register number */
     uint32_t offset;     /* in scratch memory, where the registers lie in order */
     const SharedTile *shared;
+    const TensorTile *tensor_tile;
+    Value tensor_address;
 } Copy;
 
 /* Elements that the thread holds already: see layout_is_local. */

@@ -3,6 +3,7 @@
 
 #include "compiler/machine/machine.h"
 #include "compiler/tile/expand/ops.h"
+#include "compiler/tile/expand/tensor_memory.h"
 #include "compiler/tile/expand/tiles.h"
 
 static void lower_parameters(Lowering *lowering) {
@@ -44,6 +45,8 @@ void tile_expand(const Plan *plan, Module *module, Function *kernel) {
     host_maps_declare(&lowering);
     lowering.thread_id = build_nullary(lowering.builder, OP_THREAD_ID, TYPE(I32), 0);
     allocas_reserve(&lowering);
+    if (!plan->roles)
+        tensor_memory_reserve(&lowering);
     lower_region(&lowering, &plan->function->body);
     storage_finish(&lowering);
 }

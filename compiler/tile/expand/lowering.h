@@ -23,6 +23,15 @@ typedef struct {
     uint32_t peak_bytes;
 } Storage;
 
+/* What the threads know of tensor memory: see tensor_memory.c. */
+typedef struct {
+    Value start;             /* the address of the block's columns, or of the warpgroup's */
+    Value done;              /* that of the barrier at which products are waited for, */
+    Value phase;             /* and a variable with its phase */
+    Value is_issuing_warp;   /* one of its threads starts the products */
+    Value warpgroup_barrier; /* see Hazard */
+} TensorState;
+
 typedef struct {
     Job *job;
     const Plan *plan;
@@ -37,6 +46,7 @@ typedef struct {
     Value is_first_warp; /* of its role */
     Global *maps;        /* the pool of tensor maps, and a flag for each place in it */
     Global *map_claims;
+    TensorState tensor;
 
     Storage shared;
     Storage scratch;

@@ -78,6 +78,14 @@ static void lower_barrier(Lowering *lowering, const Op *op) {
     add_barrier(lowering);
 }
 
+static void lower_product_start(Lowering *lowering, const Op *op) {
+    (lowering->plan->tensor_memory ? lower_tensor_product : lower_warpgroup_product)(lowering, op);
+}
+
+static void lower_product_wait(Lowering *lowering, const Op *op) {
+    (lowering->plan->tensor_memory ? lower_tensor_wait : lower_warpgroup_wait)(lowering, op);
+}
+
 static Expansion *const scheduled_ops[OP_COUNT] = {
     [OP_BUFFER] = lower_declaration,
     [OP_NEXT_SLOT] = lower_next_slot,
@@ -103,6 +111,7 @@ static Expansion *const scheduled_ops[OP_COUNT] = {
     [OP_PASS_TURN] = lower_pass_turn,
     [OP_PRODUCT_WAIT] = lower_product_wait,
     [OP_VARIABLE] = lower_variable_op,
+    [OP_TENSOR_VARIABLE] = lower_tensor_variable_op,
     [OP_GET] = lower_variable_op,
     [OP_SET] = lower_variable_op,
     [OP_BARRIER] = lower_barrier,

@@ -38,6 +38,10 @@ void wait_for_turn(Lowering *lowering, Value phase);
 void lower_pass_turn(Lowering *lowering, const Op *op);
 Value signal_address(Lowering *lowering, const Op *signal, Value slot);
 bool role_has_other_warps(const Lowering *lowering);
+void wait_for_phase(Lowering *lowering, Value barrier, Value phase);
+/* Sets `warp_start` and `is_first_warp`, in a kernel without roles. */
+void find_own_warp(Lowering *lowering);
+Value elect_in_warp(Lowering *lowering);
 /* True in one thread of the role, the same each time. */
 Value elect_in_role(Lowering *lowering);
 
@@ -67,8 +71,20 @@ Value view_extent(Lowering *lowering, const Op *op);
 /* products.c and warpgroup.c */
 void lower_product(Lowering *lowering, const Op *op);
 void lower_promoted_product(Lowering *lowering, const Op *op);
-void lower_product_start(Lowering *lowering, const Op *op);
-void lower_product_wait(Lowering *lowering, const Op *op);
+void lower_warpgroup_product(Lowering *lowering, const Op *op);
+void lower_warpgroup_wait(Lowering *lowering, const Op *op);
+
+/* tcgen05.c */
+void lower_tensor_product(Lowering *lowering, const Op *op);
+void lower_tensor_wait(Lowering *lowering, const Op *op);
+/* Arrives at the barrier once the products so far have ended. `receivers` is a mask of the blocks
+ * of the cluster whose barrier that is, or null for this one's. `when` may be null. */
+void commit_products(Lowering *lowering, Value barrier, Value when, Value receivers);
+/* Before any loop. If it starts products, the barrier that they need then runs only once. */
+void announce_loop_of_products(Lowering *lowering, const Op *loop);
+
+/* tensor_memory.c: tensor_variable, and get and set on one */
+void lower_tensor_variable_op(Lowering *lowering, const Op *op);
 
 /* reduce.c, scan.c and reports.c */
 void lower_reduce(Lowering *lowering, const Op *op);

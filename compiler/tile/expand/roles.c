@@ -2,6 +2,7 @@
  * threads, so their ids need no change. */
 #include "compiler/machine/machine.h"
 #include "compiler/tile/expand/ops.h"
+#include "compiler/tile/expand/tensor_memory.h"
 #include "compiler/tile/expand/tiles.h"
 #include "compiler/tile/plan/products.h"
 
@@ -34,16 +35,20 @@ bool role_has_other_warps(const Lowering *lowering) {
 }
 
 /* The assembler knows that only one lane wins an election, and so needs no loop around a copy. */
-Value elect_in_role(Lowering *lowering) {
+Value elect_in_warp(Lowering *lowering) {
     PtxRequest request = {"elect.sync _|$0, -1", FLAG_DROPPABLE, TYPE(BOOL), 1,
                           .ptx_version = HOPPER_VERSION};
-    Value is_elected = build_ptx(lowering->builder, &request)[0];
+    return build_ptx(lowering->builder, &request)[0];
+}
+
+Value elect_in_role(Lowering *lowering) {
+    Value is_elected = elect_in_warp(lowering);
     if (!role_has_other_warps(lowering))
         return is_elected;
     return build_binary(lowering->builder, OP_AND, is_elected, lowering->is_first_warp);
 }
 
-static void wait_for_phase(Lowering *lowering, Value barrier, Value phase) {
+void wait_for_phase(Lowering *lowering, Value barrier, Value phase) {
     Builder *builder = lowering->builder;
     Op *loop = build_loop(builder, NULL, 0);
     PtxRequest request = {"mbarrier.try_wait.parity.shared::cta.b64 $0, [$r1], $r2",
@@ -62,10 +67,15 @@ static void wait_for_phase(Lowering *lowering, Value barrier, Value phase) {
 void lower_signal_wait(Lowering *lowering, const Op *op) {
     Value barrier =
         signal_address(lowering, op->operands[0], tile_scalar(lowering, op->operands[1]));
+    bool is_for_issuer = !lowering->is_producer && lowering->plan->roles->releases_by_commit;
+    Op *branch =
+        is_for_issuer ? build_if(lowering->builder, lowering->tensor.is_issuing_warp) : NULL;
     wait_for_phase(lowering, barrier, tile_scalar(lowering, op->operands[2]));
     if (op->operands[3])
         add_with(lowering, "fence.proxy.async.shared::cta", NULL, 0,
                  tile_scalar(lowering, op->operands[3]));
+    if (branch)
+        build_end(lowering->builder, branch);
 }
 
 static Value own_warpgroup(Lowering *lowering) {
@@ -146,10 +156,29 @@ static void arrive_emptied(Lowering *lowering, const Op *op, Value address) {
     add_with(lowering, "mbarrier.arrive.shared::cluster.b64 _, [$r0]", &remote, 1, arrives);
 }
 
+/* A bit for each block that fills the slot, or null if no other ever does. */
+static Value filling_blocks(Lowering *lowering, const Op *by_maps) {
+    Builder *builder = lowering->builder;
+    if (lowering->plan->roles->peers == 1)
+        return NULL;
+    Value own = build_binary(builder, OP_SHL, build_i32(builder, 1), cluster_rank(lowering));
+    Value all = own;
+    for (uint32_t rest = lowering->plan->roles->peers & ~1u; rest; rest &= rest - 1) {
+        Value rank = build_immediate(builder, OP_XOR, 0, cluster_rank(lowering), log2_exact(rest));
+        all = build_binary(builder, OP_OR, all,
+                           build_binary(builder, OP_SHL, build_i32(builder, 1), rank));
+    }
+    return build_convert(builder, TYPE(I16), 0,
+                         build_select(builder, tile_scalar(lowering, by_maps), all, own));
+}
+
 void lower_arrive(Lowering *lowering, const Op *op) {
     Value address =
         signal_address(lowering, op->operands[0], tile_scalar(lowering, op->operands[1]));
-    if (op->operands[0]->immediate)
+    if (op->operands[0]->immediate && lowering->plan->roles->releases_by_commit)
+        commit_products(lowering, address, tile_scalar(lowering, op->operands[2]),
+                        filling_blocks(lowering, op->operands[4]));
+    else if (op->operands[0]->immediate)
         arrive_emptied(lowering, op, address);
     else
         arrive_filled(lowering, op, address);
@@ -164,10 +193,11 @@ static void set_up_signals(Lowering *lowering, const Op *op) {
     Value producers = build_select(builder, copies_by_threads(lowering, op->operands[2]),
                                    build_i32(builder, by_threads + 1), build_i32(builder, 1));
     int32_t warps = 1 << (plan->thread_bits - LANE_BITS);
+    int32_t readers = plan->roles->releases_by_commit ? (int32_t)tensor_issuers(plan) : warps;
     Value consumers =
         build_select(builder, tile_scalar(lowering, op->operands[2]),
-                     build_i32(builder, warps * __builtin_popcount(plan->roles->peers)),
-                     build_i32(builder, warps));
+                     build_i32(builder, readers * __builtin_popcount(plan->roles->peers)),
+                     build_i32(builder, readers));
     Value arrivals[] = {producers, consumers};
     Op *branch = build_if(builder, build_immediate(builder, OP_EQ, 0, lowering->thread_id, 0));
     host_maps_prefetch(lowering, tile_scalar(lowering, op->operands[2]));
@@ -231,21 +261,36 @@ static void lower_producer(Lowering *lowering, const Op *op, Value warp) {
     build_end(builder, branch);
 }
 
+/* The shuffle shows the assembler that a warp takes a branch on this as one. */
+static Value own_warp(Lowering *lowering) {
+    Builder *builder = lowering->builder;
+    Value warp = build_immediate(builder, OP_SHR, FLAG_UNSIGNED, lowering->thread_id, LANE_BITS);
+    return build_shuffle(builder, SHUFFLE_INDEX, warp, build_i32(builder, 0));
+}
+
+static void note_warp(Lowering *lowering, Value warp) {
+    lowering->is_first_warp = build_immediate(lowering->builder, OP_EQ, 0, warp, 0);
+    lowering->warp_start = build_immediate(lowering->builder, OP_SHL, 0, warp, LANE_BITS);
+}
+
+void find_own_warp(Lowering *lowering) {
+    note_warp(lowering, own_warp(lowering));
+}
+
 void lower_roles(Lowering *lowering, const Op *op) {
     Builder *builder = lowering->builder;
     const Plan *plan = lowering->plan;
     set_up_signals(lowering, op);
-    /* The shuffle shows the assembler that a warp takes the branch as one. */
-    Value warp = build_immediate(builder, OP_SHR, FLAG_UNSIGNED, lowering->thread_id, LANE_BITS);
-    warp = build_shuffle(builder, SHUFFLE_INDEX, warp, build_i32(builder, 0));
+    Value warp = own_warp(lowering);
     int consumer_warps = 1 << (plan->thread_bits - LANE_BITS);
     Op *branch =
         build_if(builder, build_immediate(builder, OP_GE, FLAG_UNSIGNED, warp, consumer_warps));
     lower_producer(lowering, op, warp);
     build_else(builder, branch);
     trade_registers(lowering, "inc", roles_consumer_registers(plan, plan->roles->blocks));
-    lowering->is_first_warp = build_immediate(builder, OP_EQ, 0, warp, 0);
-    lowering->warp_start = build_immediate(builder, OP_SHL, 0, warp, LANE_BITS);
+    note_warp(lowering, warp);
+    tensor_memory_reserve(lowering);
     lower_role(lowering, &op->regions[1]);
+    tensor_memory_release(lowering);
     build_end(builder, branch);
 }

@@ -34,6 +34,8 @@ Copy *tile_find_copy(const Lowering *lowering, const Op *tile, Residence residen
 
 static const Copy *find_original(const Lowering *lowering, const Op *tile) {
     const Copy *copy = tile_find_copy(lowering, tile, IN_SCRATCH);
+    if (!copy)
+        copy = tile_find_copy(lowering, tile, IN_TENSOR_MEMORY);
     return copy ? copy : tile_find_copy(lowering, tile, IN_REGISTERS);
 }
 
@@ -43,6 +45,9 @@ static const Copy *find_local(const Lowering *lowering, const Op *tile, const Sl
     for (const Copy *copy = state_of(lowering, tile)->copies; copy; copy = copy->next) {
         if (copy->residence == IN_SHARED || !copy->region->is_open ||
             !layout_is_local(&copy->slice.layout, &slice->layout))
+            continue;
+        /* What is read from tensor memory is remembered, like anything that is fetched. */
+        if (copy->residence == IN_TENSOR_MEMORY && !may_select)
             continue;
         if (may_select || copy->residence == IN_SCRATCH ||
             !(layout_register_mask(&copy->slice.layout) & slice_dynamic_bits(slice)))

@@ -12,6 +12,10 @@ static const Value *words_for(Lowering *lowering, const Op *variable, const Op *
 void lower_variable_op(Lowering *lowering, const Op *op) {
     Builder *builder = lowering->builder;
     const Op *variable = op->code == OP_VARIABLE ? op : op->operands[0];
+    if (variable->code == OP_TENSOR_VARIABLE) {
+        lower_tensor_variable_op(lowering, op);
+        return;
+    }
     const Layout *layout = plan_of(lowering->plan, variable)->layout;
     uint32_t count = packed_count(variable->type, layout);
     const Value *known = state_of(lowering, variable)->variables;

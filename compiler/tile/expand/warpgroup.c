@@ -2,6 +2,7 @@
  *
  * The instruction reads shared memory through descriptors and updates its accumulators in place,
  * in the background. They are therefore variables, which nothing else may touch until a wait. */
+#include "compiler/tile/expand/descriptors.h"
 #include "compiler/tile/expand/hazards.h"
 #include "compiler/tile/expand/ops.h"
 #include "compiler/tile/expand/products.h"
@@ -10,72 +11,21 @@
 #include "compiler/tile/fit/strips.h"
 
 #define WGMMA_VERSION 80
-#define WIDEST_ROW_LOG2 7
-/* A descriptor counts in units of 16 bytes, in fields of 14 bits. */
-#define DESCRIPTOR_UNIT_LOG2 4
-#define DESCRIPTOR_FIELD_MASK 0x3FFF
-#define LEADING_OFFSET_SHIFT 16
-#define SWIZZLE_MODE_SHIFT 30
 
 /* How one operand reaches the instruction. */
 typedef struct {
     const MmaOperand *operand;
-    const SharedTile *tile;
-    uint32_t offsets[INDEX_BITS]; /* each index bit's bytes before swizzling, in units */
-    Value low;                    /* the descriptor's words, for the warpgroup's first element */
-    Value high;
+    Descriptor descriptor;
     Layout layout; /* for an operand in registers */
     const Value *elements;
     const Value *variables; /* or else its words, where a variable holds it */
 } Feed;
 
-static Value in_units(Builder *builder, Value bytes) {
-    return build_immediate(builder, OP_SHR, FLAG_UNSIGNED, bytes, DESCRIPTOR_UNIT_LOG2);
-}
-
-static Value slot_in_units(Builder *builder, const SharedTile *tile) {
-    uint32_t units = tile->slot_bytes >> DESCRIPTOR_UNIT_LOG2;
-    return units ? build_immediate(builder, OP_MUL, 0, tile->slot, units)
-                 : in_units(builder, tile->slot);
-}
-
-static void describe(Lowering *lowering, const MmaPlan *mma, int side, Feed *feed) {
-    Builder *builder = lowering->builder;
-    const MmaOperand *operand = feed->operand;
-    const SharedTile *tile = feed->tile;
-    for (int bit = 0; bit < INDEX_BITS; bit++) {
-        uint32_t column = tile->layout->column[bit];
-        feed->offsets[bit] =
-            column ? (1u << (31 - __builtin_clz(column))) >> DESCRIPTOR_UNIT_LOG2 : 0;
-    }
-    Slice groups = {layout_map(&mma->layout, &operand->from_result)};
-    for (int position = 0; position < WARPGROUP_THREAD_BITS; position++)
-        groups.layout.thread[position] = NO_BIT;
-
-    int inner_bits = operand->is_k_major ? mma->k_bits : (side ? mma->columns : mma->rows).count;
-    int row_log2 = smaller(inner_bits + tile->layout->element_log2, WIDEST_ROW_LOG2);
-    uint32_t row_units = 1u << (row_log2 - DESCRIPTOR_UNIT_LOG2);
-    uint32_t leading = operand->is_k_major ? 1 : (row_units << mma->k_bits) & DESCRIPTOR_FIELD_MASK;
-    uint32_t mode = WIDEST_ROW_LOG2 + 1 - row_log2;
-    Value start = in_units(builder, tile->first_base);
-    start = build_immediate(builder, OP_AND, 0, start, DESCRIPTOR_FIELD_MASK);
-    /* Descriptors live in uniform registers. Any other value must be moved there for each use. */
-    Lowering by_warp = *lowering;
-    by_warp.thread_id = lowering->warp_start ? lowering->warp_start : lowering->thread_id;
-    Value group = slice_linear(&by_warp, &groups, feed->offsets, NULL);
-    group = build_immediate(builder, OP_ADD, 0, group, leading << LEADING_OFFSET_SHIFT);
-    feed->low = build_binary(builder, OP_ADD, start, group);
-    if (tile->slot)
-        feed->low = build_binary(builder, OP_ADD, feed->low, slot_in_units(builder, tile));
-    feed->high = build_i32(builder, (int32_t)(mode << SWIZZLE_MODE_SHIFT | 8 * row_units));
-}
-
 static Feed open_feed(Lowering *lowering, const Op *op, int side) {
     const MmaPlan *mma = plan_of(lowering->plan, op)->mma;
     Feed feed = {&mma->operands[side]};
     if (feed.operand->described) {
-        feed.tile = tile_find_copy(lowering, op->operands[side], IN_SHARED)->shared;
-        describe(lowering, mma, side, &feed);
+        feed.descriptor = descriptor_of(lowering, op, side, true);
         return feed;
     }
     Slice whole = {mma_operand_layout(mma, side, &mma->layout, mma->k_bits)};
@@ -113,11 +63,7 @@ static uint32_t add_inputs(Lowering *lowering, const MmaPlan *mma, const Feed *f
         }
         return count;
     }
-    uint32_t units = 0;
-    for (; index; index &= index - 1)
-        units += feed->offsets[log2_exact(index)];
-    Value words[] = {build_immediate(lowering->builder, OP_ADD, 0, feed->low, units), feed->high};
-    inputs[0] = build_join_bits(lowering->builder, TYPE(I64), words, 2);
+    inputs[0] = descriptor_at(lowering, &feed->descriptor, index);
     return 1;
 }
 
@@ -200,13 +146,7 @@ static void start_batch(Lowering *lowering, const Batch *batch) {
     lowering->builder->hoist = false;
     Instructions instructions = list_instructions(lowering, batch);
     lowering->builder->hoist = true;
-    /* A barrier for the right operand would clear the left one's read, so that is announced again.
-     */
-    if (batch->feeds[0].tile)
-        announce_shared(lowering, HAZARD_ASYNC_READ, batch->feeds[0].tile);
-    announce_shared(lowering, HAZARD_ASYNC_READ, batch->feeds[1].tile);
-    if (batch->feeds[0].tile)
-        announce_shared(lowering, HAZARD_READ, batch->feeds[0].tile);
+    announce_described(lowering, batch->feeds[0].descriptor.tile, batch->feeds[1].descriptor.tile);
     const Op *turn = batch->op->code == OP_PRODUCT_START ? batch->op->operands[3] : NULL;
     if (turn)
         wait_for_turn(lowering, tile_scalar(lowering, turn));
@@ -255,7 +195,7 @@ void lower_promoted_product(Lowering *lowering, const Op *op) {
     tile_define_whole(lowering, op, &mma->layout, sums);
 }
 
-void lower_product_start(Lowering *lowering, const Op *op) {
+void lower_warpgroup_product(Lowering *lowering, const Op *op) {
     const MmaPlan *mma = plan_of(lowering->plan, op)->mma;
     Feed feeds[2];
     for (int side = 0; side < 2; side++)
@@ -269,7 +209,7 @@ void lower_product_start(Lowering *lowering, const Op *op) {
     start_batch(lowering, &batch);
 }
 
-void lower_product_wait(Lowering *lowering, const Op *op) {
+void lower_warpgroup_wait(Lowering *lowering, const Op *op) {
     /* The assembler hoists a wait above any arithmetic, but moves nothing across a profiler's
      * event. The empty mask signals none. */
     if (op->flags & FLAG_PINNED)

@@ -9,6 +9,7 @@
 #include "compiler/tile/plan/bandwidth.h"
 #include "compiler/tile/plan/buffers.h"
 #include "compiler/tile/plan/memory.h"
+#include "compiler/tile/plan/tensor_memory.h"
 
 /* A smaller tile is not what fills the registers, and its strips would leave threads idle. */
 #define LEAST_CUT_REGISTERS 16u
@@ -33,9 +34,10 @@ typedef struct {
 } Fit;
 
 static void (*const passes[])(Plan *plan) = {
-    plan_usage,     plan_memory,   plan_block,        plan_coalescing, plan_products,
-    plan_layouts,   plan_staging,  plan_accumulators, plan_schedule,   plan_lifetimes,
-    plan_exchanges, plan_pressure, plan_roles,        plan_buffers,    plan_allocation,
+    plan_usage,         plan_memory,     plan_block,        plan_coalescing, plan_products,
+    plan_layouts,       plan_staging,    plan_accumulators, plan_schedule,   plan_streams,
+    plan_tensor_memory, plan_lifetimes,  plan_exchanges,    plan_pressure,   plan_roles,
+    plan_buffers,       plan_allocation,
 };
 
 static void make_plan(Fit *fit) {
@@ -135,6 +137,8 @@ static bool cut_into_strips(Fit *fit, uint32_t blocks, bool may_recompute) {
         fit->remark_count = job->remarks.count;
         strips_build(&strips, fit->module, fit->kernel, bits);
         fit->limits.least_thread_bits = 0;
+        fit->limits.has_tensor_memory = true;
+        fit->limits.has_tensor_operands = true;
         return true;
     }
     return false;
@@ -191,6 +195,22 @@ static bool delay_loads(Fit *fit) {
     make_plan(fit);
     if (plan->tile_registers >= registers)
         *fit->kernel = *before;
+    return true;
+}
+
+/* Sums that are too many for tensor memory are too many for the registers as well. So they are cut
+ * into strips next, which get another try. */
+static bool fit_tensor_memory(Fit *fit) {
+    const Plan *plan = fit->plan;
+    uint32_t blocks = tensor_most_blocks(plan);
+    if (blocks >= (uint32_t)larger(plan->occupancy, 1))
+        return false;
+    if (blocks)
+        fit->limits.most_blocks = blocks;
+    else if (fit->limits.has_tensor_operands)
+        fit->limits.has_tensor_operands = false;
+    else
+        fit->limits.has_tensor_memory = false;
     return true;
 }
 
@@ -318,13 +338,14 @@ Plan tile_fit(Job *job, Module *module, Function *kernel) {
                module,
                kernel,
                &plan,
-               {UINT16_MAX, .most_thread_bits = THREAD_BITS, .has_buffers = true},
+               {UINT16_MAX, .most_thread_bits = THREAD_BITS, .has_buffers = true,
+                .has_tensor_memory = true, .has_tensor_operands = true},
                job->remarks.count,
                smaller(larger(attempts, FEWEST_ATTEMPTS), MOST_ATTEMPTS)};
     split_over_cluster(&fit);
     do
         make_plan(&fit);
-    while (fit_registers(&fit) || fit_shared(&fit));
+    while (fit_tensor_memory(&fit) || fit_registers(&fit) || fit_shared(&fit));
     if (!fits(&plan, 1))
         report_misfit(&fit);
     else

@@ -95,7 +95,9 @@ static void limit_access(Strips *strips, const Op *op, int axis) {
 
 static void limit_product(Strips *strips, const Op *op, int axis) {
     const MmaPlan *mma = plan_of(strips->plan, op)->mma;
-    bool has_warpgroups = job_has(strips->plan->job, FEATURE_WGMMA) && mma->shape;
+    const Job *job = strips->plan->job;
+    bool has_warpgroups =
+        (job_has(job, FEATURE_WGMMA) || job_has(job, FEATURE_TCGEN05)) && mma->shape;
     int rank = op->type->rank;
     if (axis == rank)
         limit_strips(strips, mma->k_bits, LEAST_K_BITS);

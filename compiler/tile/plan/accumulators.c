@@ -1,5 +1,6 @@
-/* Finds the sums that a loop can carry in the registers that wgmma updates. The assembler will not
- * merge those registers with a loop's own, and would copy them in each iteration. */
+/* Finds the sums that a loop can carry in tensor memory, or in the registers that wgmma updates.
+ * The assembler will not merge those registers with a loop's own, and would copy them in each
+ * iteration. */
 #include "compiler/tile/plan/loops.h"
 #include "compiler/tile/plan/products.h"
 
@@ -32,8 +33,10 @@ static void claim_value(Claim *claim, Value value) {
     /* Two results of one branch are alive together, and cannot share registers. */
     if (is_choice && !take_result(claim, value))
         return;
-    if (is_product && !accumulator->layout)
+    if (is_product && !accumulator->layout) {
         accumulator->layout = &own->mma->layout;
+        accumulator->product = own->mma;
+    }
     if (is_product && !layout_equal(accumulator->layout, &own->mma->layout))
         return;
     own->accumulator = accumulator;
@@ -102,7 +105,8 @@ static void plan_carried(const Plan *plan, const Op *op, uint32_t number, const 
 }
 
 void plan_accumulators(Plan *plan) {
-    for (uint32_t position = 0; plan->has_warpgroup_mma && position < plan->ops.count; position++) {
+    for (uint32_t position = 0; plan_has_descriptors(plan) && position < plan->ops.count;
+         position++) {
         const Op *op = plan->ops.items[position];
         if (!op_is_loop(op))
             continue;

@@ -6,6 +6,7 @@
 #include "compiler/tile/plan/products.h"
 #include "compiler/tile/plan/roles.h"
 #include "compiler/tile/plan/stages.h"
+#include "compiler/tile/plan/tensor_memory.h"
 
 /* A ring stays through an outer loop only if it leaves that loop's exchanges this much. */
 #define AMPLE_EXCHANGE_BYTES (16u << 10)
@@ -29,7 +30,7 @@ static uint32_t exchange_demand(const Pool *pool, const ValuePlan *op) {
 
 static bool take_buffer(Plan *plan, Pool *pool, Buffer *buffer) {
     uint32_t size_bytes = buffer->layout->size_bytes;
-    bool hardware_swizzles = plan->has_warpgroup_mma || buffer->is_outgoing;
+    bool hardware_swizzles = plan_has_descriptors(plan) || buffer->is_outgoing;
     uint32_t alignment = smaller(size_bytes, hardware_swizzles ? STAGE_ALIGNMENT : ROW_BYTES);
     plan->buffer_alignment = larger(plan->buffer_alignment, alignment);
     return pool_take(plan, pool, size_bytes, alignment, buffer->last, &buffer->start);
@@ -267,7 +268,8 @@ static int fewest_role_stages(const Plan *plan) {
 static bool place_roles(Plan *plan, Pool *pool) {
     Roles *roles = plan->roles;
     uint32_t budget_bytes = plan->shared_budget_bytes;
-    bool wants_two = !plan->occupancy && plan->thread_bits == WARPGROUP_THREAD_BITS;
+    bool wants_two = !plan->occupancy && plan->thread_bits == WARPGROUP_THREAD_BITS &&
+                     tensor_most_blocks(plan) >= 2;
     if ((wants_two && place_roles_among(plan, pool, 2, USUAL_STAGES)) ||
         place_roles_among(plan, pool, larger(plan->occupancy, 1), fewest_role_stages(plan)))
         return true;
@@ -313,7 +315,7 @@ static void settle_ring(Plan *plan, Ring *ring) {
         schedule_report_no_room(plan, ring);
         return;
     }
-    stages_set_distance(ring);
+    stages_set_distance(plan, ring);
     plan_of(plan, ring->loop)->loop->is_rolled = true;
     if (ring->scope == SCOPE_OF_LOOP && ring->outer_obstacle)
         job_remark(job, ring->loop->location,
@@ -333,6 +335,9 @@ void plan_allocation(Plan *plan) {
     Pool pool = {.first_expiry = UINT32_MAX};
     if (plan->has_alloca)
         place_allocas(plan, &pool);
+    if (plan->tensor_memory && !pool_take(plan, &pool, TENSOR_CONTROL_BYTES, TENSOR_CONTROL_BYTES,
+                                          UINT32_MAX, &plan->tensor_memory->control_start))
+        pool_overflow(plan, &pool, TENSOR_CONTROL_BYTES);
     if (!plan->roles || !place_roles(plan, &pool))
         place_range(plan, &pool, 0, plan->ops.count - 1);
     for_each_ring(plan, settle_ring);

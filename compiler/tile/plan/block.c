@@ -1,6 +1,7 @@
 /* Chooses the size of the block and its share of the multiprocessor. */
 #include "compiler/tile/plan/bandwidth.h"
 #include "compiler/tile/plan/memory.h"
+#include "compiler/tile/plan/tensor_memory.h"
 
 #define USUAL_WARP_BITS 2
 /* Elements a thread: enough for wide accesses, and at most what its registers hold. */
@@ -172,7 +173,18 @@ static uint64_t count_accumulators(Job *job, const Region *region) {
     return own + nested;
 }
 
+static bool sums_need_no_registers(const Plan *plan) {
+    for (uint32_t position = 0; position < plan->ops.count; position++) {
+        const Op *op = plan->ops.items[position];
+        if (op->code == OP_MMA && tensor_product_obstacle(plan, op))
+            return false;
+    }
+    return plan->has_product;
+}
+
 static int choose_warp_bits(const Plan *plan) {
+    if (job_has(plan->job, FEATURE_TCGEN05) && sums_need_no_registers(plan))
+        return USUAL_WARP_BITS;
     int largest_bits = 0;
     for (uint32_t position = 0; position < plan->ops.count; position++) {
         const Op *op = plan->ops.items[position];

@@ -65,8 +65,9 @@ static void buffer_operand(Plan *plan, const Op *product, int side, const Op *th
     MmaOperand *operand = &mma->operands[side];
     const ValuePlan *span = plan_of(plan, through);
     Layout whole = mma_operand_layout(mma, side, &mma->layout, mma->k_bits);
-    if (!operand->described && (operand->stays_in_registers || !plan->limits.has_buffers ||
-                                plan_is_at_hand(plan, operand->root, &whole)))
+    if (!operand->described &&
+        (operand->tensor_tile || operand->stays_in_registers || !plan->limits.has_buffers ||
+         plan_is_at_hand(plan, operand->root, &whole)))
         return;
     operand->buffer = find_buffer(plan, operand->root, operand->described, span->position);
     if (operand->buffer && operand->buffer->optional_for) {
@@ -78,7 +79,7 @@ static void buffer_operand(Plan *plan, const Op *product, int side, const Op *th
         operand->buffer = add_buffer(plan, operand->root, layout, span->position, span->end);
         operand->buffer->optional_for = operand->described ? NULL : product;
     }
-    if (side == 1 && operand->described && has_eight_columns(mma))
+    if (side == 1 && mma->kind == MMA_WARPGROUP && has_eight_columns(mma))
         operand->buffer->overhang_bytes = NARROW_WGMMA_OVERHANG_BYTES;
 }
 

@@ -6,6 +6,7 @@
 #include "compiler/tile/plan/memory.h"
 #include "compiler/tile/plan/products.h"
 #include "compiler/tile/plan/scans.h"
+#include "compiler/tile/plan/tensor_memory.h"
 
 /* An exchange can be cut into rounds, but not below one element a thread. */
 static void need_bits(const Plan *plan, const Op *op, Type type, int bits) {
@@ -63,13 +64,23 @@ static void settle_access(const Plan *plan, const Op *op) {
     ValuePlan *value = plan_of(plan, op);
     MemoryPlan *memory = value->memory;
     memory->chosen = memory->staged ? &memory->layout : memory_choose_layout(plan, op);
+    const Op *stored = access_stored(op);
+    bool is_streamed = stored && plan_of(plan, stored)->is_streamed;
+    if (is_streamed && !layout_equal(memory->chosen, plan_of(plan, stored)->layout)) {
+        Layout by_piece = stream_store_layout(plan, op);
+        memory->chosen = job_copy(plan->job, &by_piece, 1, sizeof(by_piece));
+        int piece_bits = __builtin_popcount(stream_store_pieces(plan, op));
+        need_bits(plan, op, stored->type, tile_bits(stored->type) - piece_bits);
+    }
     memory_report_ragged(plan, op);
     for (uint32_t index = 0; index < op->operand_count; index++) {
         if (!op->operands[index] || is_anywhere(plan, op->operands[index]))
             continue;
         BitMap map = access_operand_map(op, index);
         Layout mapped = layout_map(memory->chosen, &map);
-        request(plan, op, op->operands[index], &mapped);
+        bool is_exchanged_last = is_streamed && op->operands[index] == stored;
+        request(plan, op, op->operands[index],
+                is_exchanged_last ? plan_of(plan, stored)->layout : &mapped);
     }
     if (memory->staged || !access_result_is_used(plan, op))
         return;
@@ -154,7 +165,8 @@ static void settle_product(const Plan *plan, const Op *op) {
         const MmaOperand *operand = &mma->operands[side];
         const Op *user = operand->prepared_before ? operand->prepared_before : op;
         Layout whole = mma_operand_layout(mma, side, &mma->layout, mma->k_bits);
-        bool is_unbuffered = operand->stays_in_registers || !plan->limits.has_buffers;
+        bool is_unbuffered =
+            operand->stays_in_registers || operand->tensor_tile || !plan->limits.has_buffers;
         request(plan, user, operand->root,
                 is_unbuffered ? &whole : plan_of(plan, operand->root)->layout);
     }

@@ -14,6 +14,7 @@
 #define DEFAULT_WEIGHT (-(1 << 20))
 /* A loop is taken to make eight iterations. */
 #define LOOP_WEIGHT_BITS 3
+#define MOST_REPEATED_BITS 5
 
 typedef struct Link {
     struct Link *next;
@@ -202,6 +203,9 @@ static const Layout *follow(const Plan *plan, const Layout *layout, const Link *
     Layout next = link->reduction ? reduction_result_layout(plan, link->reduction, layout)
                                   : layout_map(layout, &link->map);
     int mapped_bits = next.reg_bits;
+    /* Where each thread holds a row of a sum, each would hold the whole of a row's bias. */
+    if (plan->tensor_memory && !layout_thread_mask(&next) && mapped_bits > MOST_REPEATED_BITS)
+        return NULL;
     layout_complete(&next, (1u << bits) - 1);
     if (next.reg_bits > mapped_bits && next.reg_bits > larger(bits - plan->thread_bits, 2))
         return NULL;

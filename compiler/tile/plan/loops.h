@@ -15,12 +15,14 @@
 
 #include "compiler/tile/plan/plan.h"
 
-/* A value that a loop carries in the registers that wgmma updates. */
+/* A value that a loop carries where its products update it: in registers or in tensor memory. */
 struct Accumulator {
     const Op *loop;
-    uint32_t index;       /* among the loop's accumulators */
-    uint32_t number;      /* among the loop's carried values */
-    const Layout *layout; /* of its products */
+    uint32_t index;          /* among the loop's accumulators */
+    uint32_t number;         /* among the loop's carried values */
+    const Layout *layout;    /* of its products */
+    const MmaPlan *product;  /* one of them */
+    TensorTile *tensor_tile; /* null in registers */
 };
 
 /* What the producer runs through: the pipelined loop alone, the loop around it as well, or, where

@@ -20,15 +20,17 @@
 /* Up to 8 warps may have all the registers that a thread can name. */
 #define ROOMY_THREAD_BITS 8
 
-typedef struct MemoryPlan MemoryPlan;   /* memory.h */
-typedef struct MmaPlan MmaPlan;         /* products.h */
-typedef struct LoopPlan LoopPlan;       /* loops.h */
-typedef struct Ring Ring;               /* loops.h */
-typedef struct Accumulator Accumulator; /* loops.h */
-typedef struct Buffer Buffer;           /* buffers.h */
-typedef struct Roles Roles;             /* roles.h */
-typedef struct TensorMap TensorMap;     /* roles.h */
-typedef struct Room Room;               /* buffers.h */
+typedef struct MemoryPlan MemoryPlan;     /* memory.h */
+typedef struct MmaPlan MmaPlan;           /* products.h */
+typedef struct LoopPlan LoopPlan;         /* loops.h */
+typedef struct Ring Ring;                 /* loops.h */
+typedef struct Accumulator Accumulator;   /* loops.h */
+typedef struct Buffer Buffer;             /* buffers.h */
+typedef struct Roles Roles;               /* roles.h */
+typedef struct TensorMap TensorMap;       /* roles.h */
+typedef struct Room Room;                 /* buffers.h */
+typedef struct TensorMemory TensorMemory; /* tensor_memory.h */
+typedef struct TensorTile TensorTile;     /* tensor_memory.h */
 
 typedef LIST(Op *) OpList;
 
@@ -54,6 +56,8 @@ typedef struct {
     uint8_t rank_bits;     /* those of the block's place in its cluster that it depends on */
     uint32_t group;        /* of the tiles that share a layout: the union-find parent, by id */
     const Layout *layout;
+    bool is_streamed;        /* a sum that stays in tensor memory, or a lazy tile made from one */
+    uint32_t streamed_until; /* the position at which such a sum is read */
 
     uint32_t registers;  /* an estimate of those that it takes in each thread, */
     uint32_t held_until; /* up to just before this position */
@@ -83,9 +87,11 @@ typedef struct {
     uint32_t most_blocks; /* on one multiprocessor */
     int least_thread_bits;
     int most_thread_bits;
-    int cluster_bits;    /* log2 of the blocks that the tiles have been split over */
-    bool has_buffers;    /* otherwise tiles only pass through shared memory */
-    Residency residency; /* loops without products load ahead only once this is known */
+    int cluster_bits;         /* log2 of the blocks that the tiles have been split over */
+    bool has_buffers;         /* otherwise tiles only pass through shared memory */
+    bool has_tensor_memory;   /* otherwise no product uses tcgen05 */
+    bool has_tensor_operands; /* otherwise only sums lie in tensor memory */
+    Residency residency;      /* loops without products load ahead only once this is known */
 } Limits;
 
 typedef struct {
@@ -102,8 +108,9 @@ typedef struct {
     uint32_t occupancy;      /* blocks that must fit one multiprocessor; 0 for no demand */
     int hinted_stages;       /* of a ring of products; 0 for no hint */
 
-    Roles *roles;           /* null where every warp runs the whole kernel */
-    LIST(Buffer *) buffers; /* by their first positions */
+    Roles *roles;                /* null where every warp runs the whole kernel */
+    TensorMemory *tensor_memory; /* null where no product uses tcgen05 */
+    LIST(Buffer *) buffers;      /* by their first positions */
     uint32_t shared_budget_bytes;
     uint32_t buffer_peak_bytes;
     uint32_t buffer_alignment;
@@ -144,10 +151,15 @@ static inline bool plan_is_lazy(const Plan *plan, const Op *value) {
     return plan_of(plan, value)->lazy_depth > 0;
 }
 
-/* The assembler serialises every wgmma of a kernel that calls a function, wherever the call stands,
- * and a message can be printed only by a call. */
+/* Whether some product runs in the background, and reads shared memory through descriptors. */
+static inline bool plan_has_descriptors(const Plan *plan) {
+    return plan->has_warpgroup_mma || plan->tensor_memory;
+}
+
+/* A message can be printed only by a call. Wherever a call stands, the assembler serialises every
+ * wgmma of the kernel, and lets no roles trade registers. */
 static inline bool plan_traps_silently(const Plan *plan) {
-    return plan->has_warpgroup_mma && plan->job->options.opt_level >= 2;
+    return plan_has_descriptors(plan) && plan->job->options.opt_level >= 2;
 }
 
 #define ELEMENT_SIZES 4
@@ -175,6 +187,8 @@ void plan_layouts(Plan *plan);
 void plan_staging(Plan *plan);
 void plan_accumulators(Plan *plan);
 void plan_schedule(Plan *plan);
+void plan_streams(Plan *plan);
+void plan_tensor_memory(Plan *plan);
 void plan_lifetimes(Plan *plan);
 void plan_exchanges(Plan *plan);
 void plan_pressure(Plan *plan);

@@ -3,7 +3,7 @@
  * The assembler interleaves a chain of elementwise ops, so a tile with one such user takes no
  * registers of its own, and an op's result takes over those of the operands that end there. */
 #include "compiler/tile/plan/memory.h"
-#include "compiler/tile/plan/products.h"
+#include "compiler/tile/plan/tensor_memory.h"
 
 /* For addresses, counters and the ops in flight. A math function in a loop of products also keeps
  * that loop's addresses and masks alive. */
@@ -19,14 +19,14 @@ static uint32_t words_of(Type type, int register_bits) {
 
 bool plan_is_in_scratch(const Plan *plan, const Op *value) {
     const ValuePlan *own = plan_of(plan, value);
-    return value->type->kind == KIND_TILE && own->bits && !own->lazy_depth &&
+    return value->type->kind == KIND_TILE && own->bits && !own->lazy_depth && !own->is_streamed &&
            !plan_is_staged(plan, value) && own->layout->reg_bits > plan->register_limit_bits;
 }
 
 /* Whether the tile's elements are used up as they are made. */
 static bool is_transient(const Plan *plan, const Op *op) {
     const ValuePlan *own = plan_of(plan, op);
-    if (own->lazy_depth)
+    if (own->lazy_depth || own->is_streamed)
         return true;
     if (!op_has(op, TRAIT_ELEMENTWISE) || plan_is_in_scratch(plan, op))
         return false;
@@ -53,6 +53,8 @@ static void size_broadcast(const Plan *plan, const Op *op) {
     while (op_only_rearranges(root) && plan_is_lazy(plan, root))
         root = root->operands[0];
     ValuePlan *own = plan_of(plan, root);
+    if (plan->tensor_memory && !layout_is_local(own->layout, &layout))
+        layout = layout_without_registers(&layout, stream_piece_bits(&layout, PIECE_BITS));
     if (own->bits && !own->is_free && layout.reg_bits <= plan->register_limit_bits)
         own->registers = larger(own->registers, words_of(root->type, layout.reg_bits));
 }
@@ -84,7 +86,7 @@ static void find_lifetimes(const Plan *plan) {
         bool is_late = op->type->kind == KIND_TILE && own->bits && is_transient(plan, op);
         uint32_t until = is_late ? own->held_until : position;
         for (uint32_t index = 0; index < op->operand_count; index++) {
-            bool is_factor = op->code == OP_MMA && index < 2;
+            bool is_factor = op->code == OP_MMA && index < 2 && !op_is_tensor_product(plan, op);
             if (op->operands[index] && op->operands[index]->type->kind == KIND_TILE)
                 hold(plan, op->operands[index], op, until + is_factor);
         }
@@ -97,6 +99,8 @@ static void find_lifetimes(const Plan *plan) {
 static void add_product(const Plan *plan, const Op *op, int64_t *changes) {
     const MmaPlan *mma = plan_of(plan, op)->mma;
     uint32_t position = plan_of(plan, op)->position;
+    if (mma->kind == MMA_TENSOR)
+        return;
     if (mma->is_promoted) {
         uint32_t words = 1u << smaller(mma->layout.reg_bits, PROMOTED_REGISTER_BITS);
         changes[position] += words;

@@ -1,6 +1,8 @@
 /* Chooses the instruction for each matrix product, and shares its accumulator among the warps. */
 #include "compiler/tile/plan/products.h"
 
+#include "compiler/tile/plan/tensor_memory.h"
+
 /* Every instruction has 8 columns. */
 #define COLUMN_BITS 3
 #define SCALAR_STEP_BITS 2
@@ -150,6 +152,8 @@ static Layout scalar_layout(const Plan *plan, const Op *op, const MmaPlan *mma) 
 }
 
 Layout mma_operand_layout(const MmaPlan *mma, int side, const Layout *accumulator, int k_bits) {
+    if (mma->kind == MMA_TENSOR && side == 0)
+        return tensor_operand_layout(mma);
     const MmaOperand *operand = &mma->operands[side];
     const Bit *k = operand->from_k.to;
     Layout outer = layout_map(accumulator, &operand->from_result);
@@ -204,6 +208,11 @@ static bool needs_promotion(const Op *op, const MmaPlan *mma) {
            !(is_from_zero && mma->k_bits <= PROMOTED_K_BITS);
 }
 
+static bool has_broadcast_operand(const Op *op, const MmaPlan *mma) {
+    return tile_bits(mma->operands[0].root->type) != tile_bits(op->operands[0]->type) ||
+           tile_bits(mma->operands[1].root->type) != tile_bits(op->operands[1]->type);
+}
+
 /* Why the product cannot use wgmma and what to change, or null if it can. */
 static const char *warpgroup_obstacle(const Plan *plan, const Op *op, const MmaPlan *mma) {
     int accumulator_bits = tile_bits(op->type) - plan->thread_bits;
@@ -221,10 +230,8 @@ static const char *warpgroup_obstacle(const Plan *plan, const Op *op, const MmaP
         registers += 1u << smaller(accumulator_bits, PROMOTED_REGISTER_BITS);
     if (accumulator_bits > plan->register_limit_bits || registers > registers_for_each(plan, 1))
         return "the result does not fit the registers; use smaller tiles";
-    for (int side = 0; side < 2; side++) {
-        if (tile_bits(mma->operands[side].root->type) != tile_bits(op->operands[side]->type))
-            return "an operand is broadcast; load it whole";
-    }
+    if (has_broadcast_operand(op, mma))
+        return "an operand is broadcast; load it whole";
     return plan->limits.has_buffers ? NULL : "shared memory is full; use smaller tiles";
 }
 
@@ -236,6 +243,33 @@ static bool suits_warpgroup(const Plan *plan, const Op *op, const MmaPlan *mma) 
         job_remark(plan->job, op->location, "mma uses mma.sync and not the faster wgmma: %s",
                    obstacle);
     return !obstacle;
+}
+
+static bool suits_tensor_memory(const Plan *plan, const Op *op, const MmaPlan *mma) {
+    if (!job_has(plan->job, FEATURE_TCGEN05))
+        return false;
+    const char *obstacle = tensor_product_obstacle(plan, op);
+    if (!obstacle && has_broadcast_operand(op, mma))
+        obstacle = "an operand is broadcast; load it whole";
+    if (!obstacle &&
+        (plan->thread_bits < WARPGROUP_THREAD_BITS || plan->thread_bits > ROOMY_THREAD_BITS))
+        obstacle = "it takes 4 or 8 warps; ask for that many";
+    if (obstacle)
+        job_remark(plan->job, op->location, "mma uses mma.sync and not the faster tcgen05: %s",
+                   obstacle);
+    return !obstacle;
+}
+
+/* Warpgroups work apart only in a chain of products, where each has rows of its own in them all. */
+static void plan_tensor_product(Plan *plan, const Op *op, MmaPlan *mma, bool is_chained) {
+    if (!plan->tensor_memory) {
+        plan->tensor_memory = JOB_NEW(plan->job, TensorMemory);
+        plan->tensor_memory->is_by_warpgroup = is_chained && plan->thread_bits == ROOMY_THREAD_BITS;
+    }
+    plan->tensor_memory->is_by_warpgroup &= mma->rows.count > TENSOR_LANE_BITS;
+    mma->kind = MMA_TENSOR;
+    mma->layout = tensor_sums_layout(plan, op, mma);
+    mma_describe_operand(plan, mma, 1, true);
 }
 
 static void plan_product(Plan *plan, const Op *op, bool is_chained) {
@@ -259,8 +293,12 @@ static void plan_product(Plan *plan, const Op *op, bool is_chained) {
         mma->layout = scalar_layout(plan, op, mma);
         return;
     }
-    mma->kind = suits_warpgroup(plan, op, mma) ? MMA_WARPGROUP : MMA_WARP;
     mma->step_bits = shape_k_bits(mma->shape);
+    if (suits_tensor_memory(plan, op, mma)) {
+        plan_tensor_product(plan, op, mma, is_chained);
+        return;
+    }
+    mma->kind = suits_warpgroup(plan, op, mma) ? MMA_WARPGROUP : MMA_WARP;
     mma->layout = tensor_core_layout(plan, op, mma, is_chained || mma->kind == MMA_WARPGROUP);
     if (mma->kind == MMA_WARPGROUP) {
         plan->has_warpgroup_mma = true;

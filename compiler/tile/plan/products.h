@@ -25,19 +25,21 @@ typedef struct {
     const char *shape;
 } MmaShape;
 
-typedef enum { MMA_SCALAR, MMA_WARP, MMA_WARPGROUP } MmaKind;
+/* By multiply-adds, mma.sync, wgmma or tcgen05.mma. */
+typedef enum { MMA_SCALAR, MMA_WARP, MMA_WARPGROUP, MMA_TENSOR } MmaKind;
 
 /* An operand of a product, traced back through reshapes, transposes and broadcasts. */
 typedef struct {
     Value root;         /* at the tile level */
     BitMap from_result; /* bits of the accumulator to bits of the root */
     BitMap from_k;      /* bits of K to bits of the root */
-    /* Set where wgmma reads the operand from shared memory, through a descriptor. */
+    /* Set where the product reads the operand from shared memory, through a descriptor. */
     const SharedLayout *described;
     bool is_k_major;
     const Op *prepared_before; /* a loop that the operand does not depend on, or null */
     bool stays_in_registers;   /* through that loop */
     Buffer *buffer;            /* that the product reads it from, or null */
+    TensorTile *tensor_tile;   /* or else its place in tensor memory, or null */
 } MmaOperand;
 
 struct MmaPlan {
@@ -49,12 +51,17 @@ struct MmaPlan {
     int step_bits;    /* of the part of K that one instruction covers */
     bool is_promoted; /* wgmma sums a little at a time, and ordinary adds take it from there */
     Layout layout;    /* of the accumulator */
+    TensorTile *sums; /* in tensor memory, unless a loop carries them; or null */
     MmaOperand operands[2];
 };
 
+static inline bool mma_takes_descriptors(const MmaPlan *mma) {
+    return mma->kind == MMA_WARPGROUP || mma->kind == MMA_TENSOR;
+}
+
 /* Whether the product runs in the background and adds to its accumulator in place. */
 static inline bool mma_is_asynchronous(const MmaPlan *mma) {
-    return mma->kind == MMA_WARPGROUP && !mma->is_promoted;
+    return mma_takes_descriptors(mma) && !mma->is_promoted;
 }
 
 const MmaShape *mma_find_shape(const Job *job, Type input, Type accumulator, int k_bits);

@@ -173,8 +173,9 @@ static bool gains_by_turns(const Plan *plan, const Ring *ring) {
             first = op;
         has_math |= first && op_has(op, TRAIT_MATH) && plan_is_large(plan, op->type);
     }
-    return plan->thread_bits == ROOMY_THREAD_BITS && !ring->overlapped && has_math &&
-           first->parent == ring->loop->regions && mma_is_asynchronous(plan_of(plan, first)->mma);
+    return plan->has_warpgroup_mma && plan->thread_bits == ROOMY_THREAD_BITS && !ring->overlapped &&
+           has_math && first->parent == ring->loop->regions &&
+           mma_is_asynchronous(plan_of(plan, first)->mma);
 }
 
 static uint32_t outermost_end(const Plan *plan, const Op *op) {
@@ -278,7 +279,7 @@ static const char *choose_roles(Plan *plan, Roles *roles) {
     if (!map_rings(plan, roles, true))
         map_rings(plan, roles, false);
     /* Beside mma.sync, a producer with no maps would only move the same copies to other warps. */
-    if (!roles->maps.count && (!plan->has_warpgroup_mma || has_narrow_copies(plan, roles)))
+    if (!roles->maps.count && (!plan_has_descriptors(plan) || has_narrow_copies(plan, roles)))
         return NO_MAP_REASON;
     if (!roles->maps.count)
         roles_report(plan, roles, NO_MAP_REASON);

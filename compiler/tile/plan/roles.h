@@ -51,7 +51,10 @@ struct Roles {
     /* Bit d is set if this block shares a tile with the one whose rank differs by XOR d. Bit 0, for
      * the block itself, always is. */
     uint32_t peers;
-    bool has_turns;   /* see Ring */
+    bool has_turns; /* see Ring */
+    /* Only tcgen05 reads the slots, so the threads that start its products alone follow the ring.
+     * Set by schedule_specialise. */
+    bool releases_by_commit;
     bool has_gathers; /* some load's addresses or mask come from a loaded tile */
     const Op
         *store; /* at the tile level: the one that goes out by TMA, through the last map; or null */

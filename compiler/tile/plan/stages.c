@@ -67,7 +67,8 @@ int stages_for_roles(const Plan *plan) {
     return smaller(most, MOST_STAGES);
 }
 
-void stages_set_distance(Ring *ring) {
-    ring->in_flight = ring->stages >= USUAL_STAGES ? ring->overlapped : 0;
+/* A wait for tcgen05 is for all its products: see schedule/tensor_waits.h. */
+void stages_set_distance(const Plan *plan, Ring *ring) {
+    ring->in_flight = ring->stages >= USUAL_STAGES && !plan->tensor_memory ? ring->overlapped : 0;
     ring->distance = ring->stages - (ring->in_flight ? 2 : 1);
 }

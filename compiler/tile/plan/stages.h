@@ -16,6 +16,6 @@ int load_latency(const Plan *plan, const Op *load);
 int stages_for_ring(const Plan *plan, const Ring *ring);
 int stages_for_roles(const Plan *plan);
 /* Sets `in_flight` and `distance` from the stages that the ring got. */
-void stages_set_distance(Ring *ring);
+void stages_set_distance(const Plan *plan, Ring *ring);
 
 #endif

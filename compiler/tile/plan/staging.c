@@ -1,5 +1,6 @@
 /* Decides how the operands of products arrive: which loads go straight to shared memory, in what
  * layout, and which operands are made ready before a loop. */
+#include "compiler/tile/plan/buffers.h"
 #include "compiler/tile/plan/loops.h"
 #include "compiler/tile/plan/memory.h"
 #include "compiler/tile/plan/products.h"
@@ -153,7 +154,7 @@ static void plan_detour(const Plan *plan, MmaPlan *mma, int side, const Layout *
         return;
     if (side == 0) {
         /* Fragments of another width would be read an element at a time. */
-        if (type_bits(load->type) == type_bits(operand->root->type))
+        if (mma->kind == MMA_TENSOR || type_bits(load->type) == type_bits(operand->root->type))
             route(plan, operand->root, load, *fragments);
         return;
     }
@@ -165,15 +166,33 @@ static void plan_detour(const Plan *plan, MmaPlan *mma, int side, const Layout *
     route(plan, operand->root, load, rewriting_layout(plan, mma));
 }
 
+/* Threads write a left operand to tensor memory if they hold its rows already, as after a softmax.
+ * Any other goes through shared memory, where the product can read it for all of a loop. */
+static bool suits_tensor_memory(const Plan *plan, const Op *op, const Layout *rows) {
+    const Op *root = plan_of(plan, op)->mma->operands[0].root;
+    return plan->limits.has_tensor_operands && !loop_between(root, op) &&
+           plan_is_at_hand(plan, root, rows);
+}
+
+/* Whether the left operand's first register runs along K, or the product cannot transpose it. */
+static bool is_held_along_k(const Plan *plan, const MmaPlan *mma) {
+    const MmaOperand *operand = &mma->operands[0];
+    const Layout *layout = plan_of(plan, operand->root)->layout;
+    return type_bits(operand->root->type) != 16 || !layout->reg_bits ||
+           layout->reg[0] != operand->from_result.to[mma->rows.first];
+}
+
 static void plan_operand(const Plan *plan, Op *op, int side) {
     MmaPlan *mma = plan_of(plan, op)->mma;
     MmaOperand *operand = &mma->operands[side];
     const Op *root = operand->root;
     Layout whole = mma_operand_layout(mma, side, &mma->layout, mma->k_bits);
-    if (load_can_be_staged(plan, root) && mma->kind == MMA_WARPGROUP)
+    if (load_can_be_staged(plan, root) && mma_takes_descriptors(mma))
         stage_for_descriptor(plan, mma, side);
-    if (mma->kind == MMA_WARPGROUP)
+    if (mma_takes_descriptors(mma))
         plan_detour(plan, mma, side, &whole);
+    if (mma->kind == MMA_TENSOR && !operand->described && !suits_tensor_memory(plan, op, &whole))
+        mma_describe_operand(plan, mma, side, is_held_along_k(plan, mma));
     if (load_can_be_staged(plan, root) && !operand->described)
         load_stage(plan, root, &whole);
 

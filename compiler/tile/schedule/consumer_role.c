@@ -5,6 +5,7 @@
 #include "compiler/tile/schedule/deferral.h"
 #include "compiler/tile/schedule/roles.h"
 #include "compiler/tile/schedule/survey.h"
+#include "compiler/tile/schedule/tensor_waits.h"
 
 typedef struct {
     const Shared *shared;
@@ -116,6 +117,10 @@ static void defer_product(Role *role) {
 
 static void copy_op(Role *role, const Op *op) {
     const Deferral *deferral = role->pending.deferral;
+    const Plan *plan = role->rewriter->source;
+    if (op->code == OP_PRODUCT_WAIT && plan->roles->releases_by_commit &&
+        !tensor_wait_is_needed(plan, op))
+        return;
     role->has_started |= op->code == OP_PRODUCT_START;
     /* The iteration before still holds its own slot, and no product will read this one. */
     if (op->code == OP_BREAK && role->consumer.in_flight && !role->has_started &&
@@ -143,6 +148,9 @@ static void end_loop(Role *role, const Op *loop) {
         role->loop.has_thread_reads = false;
     if (role->loop.has_break || !always_defers(role))
         release_held(role);
+    if (plan->roles->releases_by_commit)
+        rewriter_build(role->rewriter, OP_PRODUCT_WAIT, TYPE(NONE), role->consumer.buffers.items,
+                       role->consumer.buffers.count);
     if (!role->pending.deferral)
         return;
     pending_finish(&role->pending);

@@ -239,7 +239,8 @@ static const char *find_obstacle(const Search *search) {
 
 const Deferral *deferral_find(const Plan *plan, const Op *loop) {
     /* Products that stay in flight from one iteration to the next overlap everything already. */
-    if (!job_has(plan->job, FEATURE_OVERLAP) || ring_of_loop(plan, loop)->in_flight)
+    if (!job_has(plan->job, FEATURE_OVERLAP) || !plan->has_warpgroup_mma ||
+        ring_of_loop(plan, loop)->in_flight)
         return NULL;
     Search *search = SCRATCH_ARRAY(plan->job, Search, 1);
     Deferral *deferral = &search->deferral;

@@ -4,6 +4,7 @@
 #include "compiler/tile/plan/memory.h"
 #include "compiler/tile/plan/products.h"
 #include "compiler/tile/plan/roles.h"
+#include "compiler/tile/plan/tensor_memory.h"
 #include "compiler/tile/schedule/schedule.h"
 
 static void separate(const Plan *plan, Text *text) {
@@ -29,7 +30,7 @@ static void add_layout(const Plan *plan, Text *text, const Layout *layout) {
 }
 
 void describe_layout(const void *state, const Op *op, Text *text) {
-    static const char *const instructions[] = {"multiply-adds", "mma.sync", "wgmma"};
+    static const char *const instructions[] = {"multiply-adds", "mma.sync", "wgmma", "tcgen05"};
     const Plan *plan = state;
     const ValuePlan *value = plan_of(plan, op);
     const Op *result = op->result_count ? op->results[0] : op;
@@ -118,6 +119,12 @@ void describe_scheduled(const void *state, const Op *op, Text *text) {
         add_buffer(plan, text, buffer_of(op));
     if (plan_is_staged(plan, op))
         text_add(plan->job, text, "staged");
+    if (op->code == OP_TENSOR_VARIABLE) {
+        const TensorTile *tile = op->detail;
+        text_format(plan->job, text, "%u columns at %u", tile->columns, tile->start);
+    }
+    if (plan_of(plan, op)->is_streamed)
+        text_add(plan->job, text, "streamed");
     const TensorMap *map = op->code == OP_TENSOR_MAP ? op->detail : NULL;
     for (unsigned index = 0; map && index < map->rank; index++)
         text_format(plan->job, text, index ? " by %d" : "boxes of %d", 1 << map->box_bits[index]);

@@ -53,6 +53,8 @@ static Value prepare_operand(Pass *pass, const Op *product, int side) {
     const MmaPlan *mma = plan_of(pass->plan, product)->mma;
     const MmaOperand *operand = &mma->operands[side];
     Value tile = rewriter_value(rewriter, operand->root);
+    if (operand->tensor_tile)
+        return rewriter_tensor_variable(rewriter, tile->type, operand->tensor_tile, tile);
     Value *kept = &pass->in_place[2 * product->id + side];
     if (operand->stays_in_registers && !*kept) {
         Layout whole = mma_operand_layout(mma, side, &mma->layout, mma->k_bits);
@@ -83,13 +85,17 @@ static void start_product(Pass *pass, const Op *op, Value *operands) {
     Rewriter *rewriter = &pass->rewriter;
     const ValuePlan *own = plan_of(pass->plan, op);
     const Op *initial = op->operands[2];
+    bool overwrites = value_is_constant(initial) && initial->immediate == 0;
     if (own->accumulator)
         operands[2] = load_accumulator(pass, own->accumulator, initial);
+    else if (own->mma->sums)
+        operands[2] = rewriter_tensor_variable(rewriter, op->type, own->mma->sums,
+                                               overwrites ? NULL : operands[2]);
     else
         operands[2] = rewriter_variable(rewriter, operands[2], &own->mma->layout);
     Value start = rewriter_build(rewriter, OP_PRODUCT_START, TYPE(NONE), operands, 4);
     start->flags = op->flags;
-    start->immediate = value_is_constant(initial) && initial->immediate == 0;
+    start->immediate = overwrites;
     rewriter_plan_of(rewriter, start)->mma = own->mma;
     rewriter_build(rewriter, OP_PRODUCT_WAIT, TYPE(NONE), NULL, 0);
     rewriter_get(rewriter, op, operands[2]);
@@ -167,7 +173,10 @@ static Sums declare_accumulators(Pass *pass, const Op *op) {
     for (uint32_t index = 0; index < count; index++) {
         const Accumulator *accumulator = loop->accumulators.items[index];
         Value initial = rewriter_value(&pass->rewriter, op_flow(op).sources[accumulator->number]);
-        sums.variables[index] = rewriter_variable(&pass->rewriter, initial, accumulator->layout);
+        const TensorTile *tile = accumulator->tensor_tile;
+        sums.variables[index] =
+            tile ? rewriter_tensor_variable(&pass->rewriter, initial->type, tile, initial)
+                 : rewriter_variable(&pass->rewriter, initial, accumulator->layout);
     }
     return sums;
 }

@@ -137,6 +137,16 @@ Value rewriter_variable(Rewriter *rewriter, Value initial, const Layout *layout)
     return variable;
 }
 
+Value rewriter_tensor_variable(Rewriter *rewriter, Type type, const TensorTile *tile,
+                               Value initial) {
+    type = with_kind(rewriter->job, type, KIND_VARIABLE, SPACE_GLOBAL);
+    Value variable = build_op(rewriter->builder,
+                              &(Op){.code = OP_TENSOR_VARIABLE, .type = type, .detail = tile});
+    if (initial)
+        rewriter_set(rewriter, variable, initial);
+    return variable;
+}
+
 Value rewriter_read(Rewriter *rewriter, Value variable) {
     return rewriter_build(rewriter, OP_GET, type_element(variable->type), &variable, 1);
 }

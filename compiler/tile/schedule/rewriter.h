@@ -50,6 +50,9 @@ Value rewriter_buffer(Rewriter *rewriter, const Buffer *buffer);
 Value rewriter_placeholder(Rewriter *rewriter, Type type);
 /* A variable for a scalar, or for a tile in this layout. */
 Value rewriter_variable(Rewriter *rewriter, Value initial, const Layout *layout);
+/* One in tensor memory, for a tile of this type. `initial` may be null. */
+Value rewriter_tensor_variable(Rewriter *rewriter, Type type, const TensorTile *tile,
+                               Value initial);
 /* For a variable that holds a scalar. */
 Value rewriter_read(Rewriter *rewriter, Value variable);
 void rewriter_set(Rewriter *rewriter, Value variable, Value value);

@@ -4,6 +4,7 @@
 #include "compiler/tile/schedule/consumer.h"
 #include "compiler/tile/schedule/roles.h"
 #include "compiler/tile/schedule/schedule.h"
+#include "compiler/tile/schedule/survey.h"
 
 RingPlace ring_place_declare(Rewriter *rewriter, int phase) {
     Value slot = rewriter_variable(rewriter, build_i32(rewriter->builder, 0), NULL);
@@ -45,9 +46,21 @@ static Value declare_ring(Rewriter *rewriter) {
     return buffer;
 }
 
+/* A thread that reads a slot, or stores after its copy, must itself wait until the slot is full. */
+static bool only_products_follow_ring(const Plan *plan) {
+    for (uint32_t position = 0; position < plan->ops.count; position++) {
+        const Op *op = plan->ops.items[position];
+        LoopSurvey survey = ring_of_loop(plan, op) ? loop_survey(plan, op) : (LoopSurvey){0};
+        if (survey.has_thread_reads || survey.has_writes)
+            return false;
+    }
+    return true;
+}
+
 void schedule_specialise(Plan *plan, Module *module, Function *kernel) {
     if (!plan->roles)
         return;
+    plan->roles->releases_by_commit = plan->tensor_memory && only_products_follow_ring(plan);
     const Region *body = &plan->function->body;
     Rewriter rewriter = rewriter_begin(plan, module, kernel);
     for (uint32_t position = 0; position < plan->ops.count; position++) {

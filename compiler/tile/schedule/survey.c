@@ -37,6 +37,7 @@ LoopSurvey loop_survey(const Plan *plan, const Op *loop) {
     for (uint32_t position = span->position + 1; position <= span->end; position++) {
         const Op *op = plan->ops.items[position];
         note_reads(plan, op, &survey);
+        survey.has_writes |= op_writes(op);
         survey.has_break |= op->code == OP_BREAK;
         breaks_after_start |= has_started && op->code == OP_BREAK;
         survey.breaks_among_products |= breaks_after_start && op->code == OP_PRODUCT_START;

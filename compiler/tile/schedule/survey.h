@@ -10,6 +10,7 @@ typedef struct {
      * whether some load has none. */
     uint32_t maps_for_wgmma;
     bool has_unmapped_for_wgmma;
+    bool has_writes; /* to global memory, which a token may order after a copy */
     bool has_break;
     bool breaks_among_products; /* after one has started, and before another */
 } LoopSurvey;

@@ -5,8 +5,10 @@
  * exits under it are not taken. A pipelined loop is played for long enough to go twice around its
  * ring. */
 #include "compiler/tile/plan/buffers.h"
+#include "compiler/tile/plan/roles.h"
 #include "compiler/tile/plan/stages.h"
 #include "compiler/tile/schedule/schedule.h"
+#include "compiler/tile/schedule/tensor_waits.h"
 
 #define PLAYED_ITERATIONS (2 * MOST_STAGES)
 #define UNKNOWN INT64_MIN
@@ -94,7 +96,9 @@ static void release_slot(Play *play, const Op *op) {
     if (op->operands[2] && !number_of(play, op->operands[2]))
         return;
     require(play, op, play->role.is_held[slot], "arrives twice for one wait");
-    require(play, op, play->role.product[slot] <= play->products_ended,
+    require(play, op,
+            play->role.product[slot] <= play->products_ended ||
+                play->plan->roles->releases_by_commit,
             "releases a slot that a product may still read");
     play->role.is_held[slot] = false;
 }
@@ -145,7 +149,8 @@ static void start_product(Play *play, const Op *op) {
 
 static void touch_variable(Play *play, const Op *op) {
     Known *variable = known_of(play, op->operands[0]);
-    require(play, op, variable->product <= play->products_ended,
+    require(play, op,
+            variable->product <= play->products_ended || plan_of(play->plan, op)->is_streamed,
             "touches a variable that a product still adds to or reads");
     if (op->code == OP_GET)
         known_of(play, op)->number = variable->number;
@@ -173,6 +178,10 @@ static int64_t compute(const Play *play, const Op *op) {
 
 static void play_simple(Play *play, const Op *op) {
     Known *own = known_of(play, op);
+    require(play, op,
+            !op_touches_tensor_memory(play->plan, op) ||
+                play->products_ended == play->products_started,
+            "touches tensor memory while a product is in flight");
     switch (op->code) {
     case OP_BUFFER:
         own->slots = SCRATCH_ARRAY(play->plan->job, Slot, MOST_STAGES);

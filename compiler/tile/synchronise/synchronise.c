@@ -47,6 +47,8 @@ typedef struct {
     Loop *loop;
     /* By the number of a buffer: the barriers that came first after a write to it. */
     Barriers *after_write;
+    bool is_of_tensor_memory; /* which hazards it replaces */
+    Value warpgroup_barrier;  /* see Hazard */
 } Walk;
 
 static State state_of(const Walk *walk) {
@@ -105,6 +107,10 @@ static void pass_barrier(Walk *walk, Op **link) {
 /* Returns the link after the new barrier. */
 static Op **add_barrier(Walk *walk, Op **link) {
     Op barrier = barrier_request(walk->tokens.plan);
+    Value operands[] = {NULL, walk->warpgroup_barrier};
+    if (walk->warpgroup_barrier)
+        barrier = (Op){
+            .code = OP_PTX, .operands = operands, .operand_count = 2, .text = "bar.sync $r0, 128"};
     build_at(walk->builder, link, &barrier);
     pass_barrier(walk, link);
     return &(*link)->next;
@@ -147,6 +153,9 @@ static Op **visit_shared(Walk *walk, Op **link, const Hazard *hazard) {
 /* Returns the link to the op after the hazard, which is gone. */
 static Op **visit_hazard(Walk *walk, Op **link) {
     const Hazard *hazard = (*link)->detail;
+    if (hazard->is_of_tensor_memory != walk->is_of_tensor_memory)
+        return &(*link)->next;
+    walk->warpgroup_barrier = hazard->warpgroup_barrier;
     if (!hazard->op) {
         link = visit_shared(walk, link, hazard);
     } else {
@@ -225,11 +234,20 @@ static void visit_region(Walk *walk, Region *region) {
     }
 }
 
-void tile_synchronise(const Plan *plan, Module *module, Function *kernel) {
+static void synchronise(const Plan *plan, Builder *builder, bool is_of_tensor_memory) {
     Job *job = plan->job;
-    Walk walk = {job, builder_create(job, module, kernel), tokens_create(plan), .is_reached = true};
+    Walk walk = {job, builder, tokens_create(plan), .is_reached = true,
+                 .is_of_tensor_memory = is_of_tensor_memory};
     walk.after_write = SCRATCH_ARRAY(job, Barriers, plan->buffers.count);
-    visit_region(&walk, &kernel->body);
+    visit_region(&walk, &builder->function->body);
+}
+
+/* Tensor memory comes second, since any barrier serves it, and its own may be narrower. */
+void tile_synchronise(const Plan *plan, Module *module, Function *kernel) {
+    Builder *builder = builder_create(plan->job, module, kernel);
+    synchronise(plan, builder, false);
+    if (plan->tensor_memory)
+        synchronise(plan, builder, true);
 }
 
 void describe_hazard(const void *job, const Op *op, Text *text) {
@@ -245,7 +263,9 @@ void describe_hazard(const void *job, const Op *op, Text *text) {
     if (op->code != OP_HAZARD)
         return;
     const Hazard *hazard = op->detail;
-    if (hazard->op)
+    if (hazard->is_of_tensor_memory)
+        text_format((Job *)job, text, "%s tensor memory", kinds[hazard->kind]);
+    else if (hazard->op)
         text_format((Job *)job, text, "%s %s", kinds[hazard->kind], op_name(hazard->op));
     else
         text_format((Job *)job, text, "%s %u..%u", kinds[hazard->kind], hazard->bytes.start,

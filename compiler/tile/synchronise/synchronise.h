@@ -36,6 +36,10 @@ typedef struct {
     const Op *token;      /* that the access is ordered after, or null */
     const Layout *layout; /* of the access, if it is made whole */
     unsigned traits;      /* of unknown accesses: TokenTrait */
+    /* Tensor memory has a walk of its own. Where each warpgroup keeps to its own columns, that adds
+     * barriers for one warpgroup, with this number. */
+    bool is_of_tensor_memory;
+    Value warpgroup_barrier;
 } Hazard;
 
 /* A barrier for the threads that hold tiles: all the block's, but for a producer's. */

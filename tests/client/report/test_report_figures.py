@@ -37,7 +37,8 @@ def test_the_figures_are_those_of_the_chips_cubin(report, connection, ptxas, arc
     ptx = connection.call("compile", **request)["output"].decode()
     assert code_of(page.lines("ptx")) == code_of(ptx.splitlines())
     assert page.lines("source") == KERNELS.read_text().splitlines()
-    assert ("wgmma.mma" if arch == "sm_90" else "mma.sync") in page.ptx_of("ct.mma(left, right")
+    product = {"sm_90": "wgmma.mma", "sm_100f": "tcgen05.mma"}.get(arch, "mma.sync")
+    assert product in page.ptx_of("ct.mma(left, right")
     assert "st.global" in page.ptx_of("ct.store(out, (r, c), total.astype")
     assert not page.texts("notice")
 

@@ -14,13 +14,14 @@ from files.directives import read_test
 FOLDER = Path(__file__).parent
 PATHS = [
     path
-    for name in ("hopper", "pipelines", "lowering", "tile", "thread")
+    for name in ("hopper", "blackwell", "pipelines", "lowering", "tile", "thread")
     for path in sorted(FOLDER.glob(f"{name}/*.kir"))
 ]
 INSTRUCTIONS = {
     "mma": r"mma\.sync|wgmma\.",
     "fp8-mma": r"mma\S*\.e[45]m[23]",
     "wgmma": r"wgmma\.",
+    "tcgen05": r"tcgen05",
     "async-copy": r"cp\.async",
     "ldmatrix": r"ldmatrix",
     "stmatrix": r"stmatrix",
@@ -32,6 +33,7 @@ INSTRUCTIONS = {
     "host-maps": r"cvta\.param",
 }
 TECHNIQUES = [*INSTRUCTIONS, "large-shared"]
+TARGETS = {"tcgen05": "sm_100a"}  # of those that Hopper lacks
 
 
 def uses(reply, technique):
@@ -52,7 +54,9 @@ def users_of(technique, connection):
             continue
         test = read_test(path)
         options = test.options | {"host_maps": technique == "host-maps"}
-        if uses(compile_kernel(connection, path, "sm_90a", **options), technique):
+        if uses(
+            compile_kernel(connection, path, TARGETS.get(technique, "sm_90a"), **options), technique
+        ):
             yield test
 
 
@@ -63,7 +67,7 @@ def test_results_stay_right_without_a_technique(technique, most, connection):
     assert tests, f"no file test uses {technique}"
     for test in tests:
         options = test.options | {"disable": [technique], "host_maps": technique == "host-maps"}
-        reply = compile_kernel(connection, test.path, "sm_90a", **options)
+        reply = compile_kernel(connection, test.path, TARGETS.get(technique, "sm_90a"), **options)
         assert not uses(reply, technique), test.path
         for run in test.runs:
             check_simulator(reply, run, check_interpreter(test, run), test.path.name)

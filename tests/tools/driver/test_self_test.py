@@ -14,7 +14,9 @@ from driver import FOLDER, driver_environment
 
 MATMUL = SUITE / "13.3/matmul.tilebc"
 VADD = SUITE / "13.3/vadd.tilebc"
-TECHNIQUES = re.findall(r'X\(\w+, "([\w-]+)", "', (ROOT / "compiler/target.h").read_text())
+ALL_TECHNIQUES = re.findall(r'X\(\w+, "([\w-]+)", "', (ROOT / "compiler/target.h").read_text())
+BLACKWELL_ONLY = {"tcgen05"}
+TECHNIQUES = [name for name in ALL_TECHNIQUES if name not in BLACKWELL_ONLY]
 # What each technique looks like in PTX, as patterns that Python and the test driver both read.
 INSTRUCTIONS = {
     "mma": r"mma\.sync",
@@ -404,7 +406,7 @@ def test_techniques_are_switched_off_by_hand(machine):
     assert "mma.sync" in ptx and "wgmma" not in ptx and "ldmatrix" not in ptx
     assert "by hand: wgmma" in machine.call("kiln", "doctor", NO_CUTILE, **by_hand("wgmma")).stdout
 
-    complaint = f"KILN_DISABLE names 'gmma', but the techniques are {','.join(TECHNIQUES)}"
+    complaint = f"KILN_DISABLE names 'gmma', but the techniques are {','.join(ALL_TECHNIQUES)}"
     assert complaint in machine.compile(status=2, **by_hand("mma,gmma"))[0]
     assert complaint in machine.call(*compile_ptx, status=2, **by_hand("gmma")).stderr
 

@@ -1,0 +1,158 @@
+/* Lowers matrix products to Blackwell's tcgen05.mma.
+ *
+ * One thread starts them, and they add to sums in tensor memory in the background. A commit makes
+ * a barrier advance once all that the thread has started has ended. */
+#include "compiler/tile/expand/descriptors.h"
+#include "compiler/tile/expand/ops.h"
+#include "compiler/tile/expand/tensor_memory.h"
+#include "compiler/tile/expand/tiles.h"
+
+/* The fields of an instruction descriptor. */
+#define SUM_TYPE_SHIFT 4
+#define OPERAND_TYPE_SHIFT 7 /* the left one's; the right one's follows */
+#define OPERAND_TYPE_BITS 3
+#define TRANSPOSED_SHIFT 15 /* likewise */
+#define COLUMNS_SHIFT 17    /* in eights */
+#define ROWS_SHIFT 24       /* in sixteens */
+
+static const char *kind_of(Scalar input) {
+    switch (input) {
+    case SCALAR_TF32:
+        return "tf32";
+    case SCALAR_I8:
+        return "i8";
+    case SCALAR_F16:
+    case SCALAR_BF16:
+        return "f16";
+    default:
+        return "f8f6f4";
+    }
+}
+
+/* Its number within its kind. */
+static uint32_t operand_type(const Op *op, int side) {
+    Scalar input = op->operands[side]->type->scalar;
+    if (input == SCALAR_I8)
+        return !(op->flags & (side ? FLAG_UNSIGNED_RIGHT : FLAG_UNSIGNED));
+    return input == SCALAR_TF32 ? 2 : input == SCALAR_BF16 || input == SCALAR_F8E5M2;
+}
+
+/* The bits of the sum that one instruction covers. */
+static Field instruction_rows(const MmaPlan *mma) {
+    return (Field){mma->rows.first, smaller(mma->rows.count, TENSOR_LANE_BITS)};
+}
+
+static Field instruction_columns(const MmaPlan *mma) {
+    return (Field){0, smaller(mma->columns.count, WIDEST_PRODUCT_BITS)};
+}
+
+static uint32_t instruction_descriptor(const Op *op, const MmaPlan *mma) {
+    uint32_t bits = (mma->shape->accumulator == SCALAR_I32 ? 2u : 1u) << SUM_TYPE_SHIFT;
+    for (int side = 0; side < 2; side++) {
+        const MmaOperand *operand = &mma->operands[side];
+        bits |= operand_type(op, side) << (OPERAND_TYPE_SHIFT + side * OPERAND_TYPE_BITS);
+        bits |= (uint32_t)(operand->described && !operand->is_k_major) << (TRANSPOSED_SHIFT + side);
+    }
+    bits |= (1u << instruction_columns(mma).count) / 8 << COLUMNS_SHIFT;
+    return bits | (1u << instruction_rows(mma).count) / 16 << ROWS_SHIFT;
+}
+
+/* The same lane wins each time, so a commit covers the products before it. */
+static Op *begin_in_issuer(Lowering *lowering) {
+    Value is_elected = elect_in_warp(lowering);
+    return build_if(lowering->builder, build_binary(lowering->builder, OP_AND, is_elected,
+                                                    lowering->tensor.is_issuing_warp));
+}
+
+static Value tensor_address(Lowering *lowering, const Op *variable, uint32_t index) {
+    return build_immediate(lowering->builder, OP_ADD, 0, tile_scalar(lowering, variable),
+                           tensor_offset(variable->detail, index));
+}
+
+/* `block` is the index of the first sum that the instruction adds to. */
+static void start_instruction(Lowering *lowering, const Op *op, const Descriptor *descriptors,
+                              uint32_t block, uint32_t k) {
+    Builder *builder = lowering->builder;
+    const MmaPlan *mma = plan_of(lowering->plan, op)->mma;
+    Value inputs[5] = {tensor_address(lowering, op->operands[2], block)};
+    for (int side = 0; side < 2; side++) {
+        const MmaOperand *operand = &mma->operands[side];
+        uint32_t index =
+            bitmap_apply(&operand->from_result, block) | bitmap_apply(&operand->from_k, k);
+        inputs[1 + side] = operand->described ? descriptor_at(lowering, &descriptors[side], index)
+                                              : tensor_address(lowering, op->operands[side], index);
+    }
+    inputs[3] = build_i32(builder, (int32_t)instruction_descriptor(op, mma));
+    inputs[4] = build_bool(builder, k || !op->immediate);
+    const char *text =
+        job_format(lowering->job, "tcgen05.mma.cta_group::1.kind::%s [$r0], %s, $r2, $r3, $r4",
+                   kind_of(mma->shape->input), mma->operands[0].described ? "$r1" : "[$r1]");
+    add_with(lowering, text, inputs, COUNT_OF(inputs), NULL);
+}
+
+/* The bits of the sum that choose among the instructions of one step along K. */
+static uint32_t block_bits(const Plan *plan, const MmaPlan *mma) {
+    uint32_t bits = layout_register_mask(&mma->layout) | layout_thread_mask(&mma->layout);
+    if (plan->tensor_memory->is_by_warpgroup)
+        bits &= ~bit_mask(mma->layout.thread[WARPGROUP_THREAD_BITS]);
+    return bits & ~field_mask(instruction_rows(mma)) & ~field_mask(instruction_columns(mma));
+}
+
+void lower_tensor_product(Lowering *lowering, const Op *op) {
+    const Plan *plan = lowering->plan;
+    const MmaPlan *mma = plan_of(plan, op)->mma;
+    Descriptor descriptors[2] = {0};
+    for (int side = !mma->operands[0].described; side < 2; side++)
+        descriptors[side] = descriptor_of(lowering, op, side, plan->tensor_memory->is_by_warpgroup);
+    announce_described(lowering, descriptors[0].tile, descriptors[1].tile);
+    announce_tensor_memory(lowering, HAZARD_WILL_WRITE);
+    Op *branch = begin_in_issuer(lowering);
+    tensor_fence_after_sync(lowering);
+    /* Made before a loop, each instruction's descriptors would hold registers all through it. */
+    lowering->builder->hoist = false;
+    uint32_t blocks = block_bits(plan, mma);
+    for (uint32_t k = 0; k < 1u << mma->k_bits; k += 1u << mma->step_bits) {
+        uint32_t block = 0;
+        do {
+            start_instruction(lowering, op, descriptors, block, k);
+            block = (block - blocks) & blocks;
+        } while (block);
+    }
+    lowering->builder->hoist = true;
+    build_end(lowering->builder, branch);
+}
+
+void commit_products(Lowering *lowering, Value barrier, Value when, Value receivers) {
+    Op *branch = begin_in_issuer(lowering);
+    const char *text = job_format(
+        lowering->job, "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster%s",
+        receivers ? ".multicast::cluster.b64 [$r0], $r1" : ".b64 [$r0]");
+    add_with(lowering, text, (Value[]){barrier, receivers}, receivers ? 2 : 1, when);
+    build_end(lowering->builder, branch);
+}
+
+/* The barrier must not advance again until every warp has seen this phase. So a wait counts as an
+ * access, and a commit as a product. */
+void lower_tensor_wait(Lowering *lowering, const Op *op) {
+    Builder *builder = lowering->builder;
+    const TensorState *tensor = &lowering->tensor;
+    announce_tensor_memory(lowering, HAZARD_WILL_WRITE);
+    commit_products(lowering, tensor->done, NULL, NULL);
+    Value phase = build_unary(builder, OP_GET, tensor->phase);
+    wait_for_phase(lowering, tensor->done, phase);
+    build_binary(builder, OP_SET, tensor->phase, build_immediate(builder, OP_XOR, 0, phase, 1));
+    tensor_fence_after_sync(lowering);
+    announce_tensor_memory(lowering, HAZARD_READ);
+    announce_buffers(lowering, HAZARD_READ, op);
+}
+
+void announce_loop_of_products(Lowering *lowering, const Op *loop) {
+    const Plan *plan = lowering->plan;
+    const ValuePlan *span = plan_of(plan, loop);
+    for (uint32_t position = span->position; position < span->end; position++) {
+        if (op_is_tensor_product(plan, plan->ops.items[position])) {
+            announce_tensor_memory(lowering, HAZARD_WILL_WRITE);
+            return;
+        }
+    }
+}
