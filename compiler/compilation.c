@@ -25,8 +25,13 @@ static size_t at_most(size_t value, size_t limit) {
 
 Compilation *compilation_create(const CompileOptions *options) {
     Compilation *compilation = calloc(1, sizeof(Compilation));
-    if (compilation)
-        job_init(&compilation->job, options);
+    if (!compilation)
+        return NULL;
+    Job *job = &compilation->job;
+    job_init(job, options);
+    /* A reader may ask what the target has. Only lowering needs there to be one. */
+    job->target = target_find(options->arch ? options->arch : "");
+    job->features = job->target ? target_features(job->target, options->disabled_features) : 0;
     return compilation;
 }
 
@@ -91,13 +96,10 @@ bool compilation_convert(Compilation *compilation, IrForm form, CompileBytes *co
     return true;
 }
 
-static void choose_target(Job *job) {
-    const char *arch = job->options.arch ? job->options.arch : "";
-    job->target = target_find(arch);
-    if (job->target) {
-        job->features = target_features(job->target, job->options.disabled_features);
+static void require_target(Job *job) {
+    if (job->target)
         return;
-    }
+    const char *arch = job->options.arch ? job->options.arch : "";
     Text known = {0};
     for (unsigned index = 0; target_at(index); index++)
         text_format(job, &known, "%s%s", index ? ", " : "", target_at(index)->name);
@@ -181,7 +183,7 @@ static void drop_excess_remarks(Job *job) {
 }
 
 static void lower_module(Job *job, Module *module, CompileOutput *output) {
-    choose_target(job);
+    require_target(job);
     check_fixed_grid(job);
     size_t memory_bytes = job->allocated_bytes + job->text_limit_bytes * MEMORY_PER_PTX_BYTE;
     job->options.memory_limit_bytes = at_most(memory_bytes, job->options.memory_limit_bytes);

@@ -20,6 +20,8 @@ enum {
     /* The chips from sm_100 to sm_110 have tensor memory. */
     TENSOR_F = BLACKWELL_F | FEATURE_TCGEN05,
     TENSOR_A = TENSOR_F | FEATURE_LARGE_SHARED | FEATURE_CLUSTERS,
+    SM_120_F = BLACKWELL_F | FEATURE_SCALED_MMA,
+    SM_120_A = BLACKWELL_A | FEATURE_SCALED_MMA,
 };
 
 static const Target targets[] = {
@@ -44,11 +46,11 @@ static const Target targets[] = {
     {"sm_110f", 110, 'f', 90, TENSOR_F, 227 * KIB, 1536, 24},
     {"sm_110a", 110, 'a', 90, TENSOR_A, 227 * KIB, 1536, 24},
     {"sm_120", 120, 0, 87, BLACKWELL, 99 * KIB, 1536, 24},
-    {"sm_120f", 120, 'f', 88, BLACKWELL_F, 99 * KIB, 1536, 24},
-    {"sm_120a", 120, 'a', 87, BLACKWELL_A, 99 * KIB, 1536, 24},
+    {"sm_120f", 120, 'f', 88, SM_120_F, 99 * KIB, 1536, 24},
+    {"sm_120a", 120, 'a', 87, SM_120_A, 99 * KIB, 1536, 24},
     {"sm_121", 121, 0, 88, BLACKWELL, 99 * KIB, 1536, 24},
-    {"sm_121f", 121, 'f', 88, BLACKWELL_F, 99 * KIB, 1536, 24},
-    {"sm_121a", 121, 'a', 88, BLACKWELL_A, 99 * KIB, 1536, 24},
+    {"sm_121f", 121, 'f', 88, SM_120_F, 99 * KIB, 1536, 24},
+    {"sm_121a", 121, 'a', 88, SM_120_A, 99 * KIB, 1536, 24},
 };
 #define TARGET_COUNT (sizeof targets / sizeof *targets)
 
@@ -107,7 +109,7 @@ const char *target_for_cubin(const char *name) {
 
 Features target_features(const Target *target, Features disabled) {
     if (disabled & FEATURE_MMA)
-        disabled |= FEATURE_FP8_MMA | FEATURE_WGMMA | FEATURE_TCGEN05;
+        disabled |= FEATURE_FP8_MMA | FEATURE_SCALED_MMA | FEATURE_WGMMA | FEATURE_TCGEN05;
     if (disabled & target->features & (FEATURE_MMA | FEATURE_WGMMA | FEATURE_ASYNC_COPY))
         disabled |= FEATURE_TMA;
     if (disabled & FEATURE_TMA)

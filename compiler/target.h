@@ -19,6 +19,7 @@
 #define TECHNIQUES(X)                                                                   \
     X(MMA, "mma", "matrix products on tensor cores, by mma.sync")                       \
     X(FP8_MMA, "fp8-mma", "products of fp8 on tensor cores, without widening to f16")   \
+    X(SCALED_MMA, "scaled-mma", "block-scaled and fp4 products, without widening")      \
     X(WGMMA, "wgmma", "Hopper's asynchronous products by groups of four warps")         \
     X(TCGEN05, "tcgen05", "Blackwell's products, with their sums in tensor memory")     \
     X(ASYNC_COPY, "async-copy", "cp.async from global to shared memory, and pipelines") \

@@ -205,7 +205,7 @@ typedef enum {
     X(ASSEMBLY, "assembly", LEVEL_TILE, TRAIT_RESULTS | TRAIT_DROPPABLE, "values*", "text:text pack:immediate volatile", "Runs PTX on the elements of tiles of one shape, `pack` consecutive ones at a time.") \
     X(GATHER, "gather", LEVEL_TILE, TRAIT_PURE, "source indices", "axis:immediate unsigned", "The source's elements at these indices along an axis. The other extents must agree. An index out of bounds gives an undefined element.") \
     X(HISTOGRAM, "histogram", LEVEL_TILE, TRAIT_PURE, "values mask?", "unsigned", "How many of the values are 0, 1, 2 and so on, as a tile of i32 of rank 1. Values that have no bin are left out.") \
-    X(MMA, "mma", LEVEL_TILE, TRAIT_PURE, "left right accumulator left_scale? right_scale?", "unsigned unsigned_right saturate fast", "Matrix product plus accumulator, of rank 2 or batched. Each scale covers a run along the shared axis.") \
+    X(MMA, "mma", LEVEL_TILE, TRAIT_PURE, "left right accumulator left_scale? right_scale?", "unsigned unsigned_right saturate fast", "Matrix product plus accumulator, of rank 2 or batched. Each scale covers a run along the shared axis. With scales, the factors may differ in type, and a negative scale may give undefined sums.") \
     X(TOKEN, "token", LEVEL_TILE, TRAIT_PURE, "tokens*", "", "A token ordered after all of these; a fresh one for none.") \
     X(TOKEN_AFTER, "token_after", LEVEL_TILE, TRAIT_DROPPABLE, "access", "", "The token of the load or atomic that gave this value.") \
     X(ALLOCA, "alloca", LEVEL_TILE, TRAIT_DROPPABLE, "", "layout:integers visible", "A pointer to fresh memory of [elements, alignment in bytes], alive until its region ends.") \
@@ -289,7 +289,7 @@ typedef enum {
     X(STORE_WAIT, "store_wait", LEVEL_SCHEDULED, 0, "buffer", "only_reads:immediate", "Waits until the last `tensor_store` has ended, or only until it has read this buffer and its map.") \
     X(TENSOR_VARIABLE, "tensor_variable", LEVEL_SCHEDULED, TRAIT_DROPPABLE, "", "", "A variable in tensor memory, not yet set.") \
     X(RELAYOUT, "relayout", LEVEL_SCHEDULED, TRAIT_PURE, "tile", "", "The same tile, in registers in another layout.") \
-    X(PRODUCT, "product", LEVEL_SCHEDULED, TRAIT_PURE, "left right accumulator", "unsigned unsigned_right saturate fast", "As `mma`, on operands that are not yet transposed, reshaped or broadcast.") \
+    X(PRODUCT, "product", LEVEL_SCHEDULED, TRAIT_PURE, "left right accumulator left_scale? right_scale?", "unsigned unsigned_right saturate fast", "As `mma`, on operands that are not yet transposed, reshaped or broadcast.") \
     X(PRODUCT_START, "product_start", LEVEL_SCHEDULED, 0, "left right sums turn?", "unsigned unsigned_right saturate fast fenced overwrite:immediate", "Starts to add such a product to a variable. `left` may be a variable too. With `turn`, a phase that flips each time, a warpgroup first waits for its turn.") \
     X(PASS_TURN, "pass_turn", LEVEL_SCHEDULED, 0, "", "", "Lets the other warpgroup start its products.") \
     X(PRODUCT_WAIT, "product_wait", LEVEL_SCHEDULED, 0, "buffers*", "pending:immediate pinned", "Waits for all but the latest `pending` products, which may still be reading these buffers.")

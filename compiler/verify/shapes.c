@@ -205,7 +205,8 @@ static void verify_mma(const Verifier *verifier) {
         refuse(verifier, "`fast` is for floats: remove it");
     if (type_is_float(left) && op->flags & ~(uint32_t)FLAG_FAST)
         refuse(verifier, "`unsigned` and `saturate` are for integers: remove them");
-    if (type_signless(verifier->job, right) != type_signless(verifier->job, left))
+    bool may_differ = is_scaled && mma_accumulators(right, true);
+    if (!may_differ && type_signless(verifier->job, right) != type_signless(verifier->job, left))
         right = left;
     int64_t rows = sum->shape[sum->rank - 2];
     int64_t columns = sum->shape[sum->rank - 1];

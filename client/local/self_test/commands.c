@@ -49,6 +49,9 @@ static Verdict run_self_test(SelfTest *test) {
     if (timeout && (!text_parse_duration(timeout, deadline_ms) || !*deadline_ms))
         return verdict_untested("KILN_SELF_TEST_TIMEOUT must be a duration such as 30s");
     for (int index = 0; index < TEST_KERNEL_COUNT; index++) {
+        if (test_kernels[index].needs & ~test->target->features)
+            continue;
+        test->kernels |= 1u << index;
         const char *problem = reference_prepare(&test->references[index], &test_kernels[index]);
         if (problem)
             return verdict_untested("cannot interpret %s: %s", test_kernels[index].name, problem);

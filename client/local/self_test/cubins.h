@@ -9,7 +9,6 @@
 
 /* A set of kernels, with bit `1 << index` for each. */
 typedef uint32_t KernelSet;
-#define ALL_KERNELS ((1u << TEST_KERNEL_COUNT) - 1)
 
 /* `kiln` is that program's path. Fills the cubins of the set, which the caller frees. */
 Outcome cubins_compile(const char *kiln, unsigned sm, Features disabled, KernelSet kernels,

@@ -261,6 +261,49 @@ static const char attention[] =
                      "%low = max %scores, %zeros; %power = min %low, 3.0; %wide = exp2 %power",
                      "hints=[{warps=8}]");
 
+/* c = a times its own transpose. `factor` makes %x from 128 bytes of each row, and `scale` makes %s
+ * from the `runs` powers of two that b has for them. */
+#define SCALED_PRODUCT(name, input, runs, factor, scale)                                       \
+    "kiln 1\n"                                                                                 \
+    "tile kernel " name "(%a: ptr<" input "> align=16, %b: ptr<f8e8m0> align=16,\n"            \
+    "        %c: ptr<f32> align=16, %m: i32, %n: i32, %any_k: i32) {\n"                        \
+    "    %k = assume_divisible %any_k by=16\n"                                                 \
+    "    %factor = tensor %a, %m, %k, %k, 1\n"                                                 \
+    "    %powers = tensor %b, %m, %k, %k, 1\n"                                                 \
+    "    %result = tensor %c, %m, %n, %n, 1\n"                                                 \
+    "    %factors = tiled_view %factor padding=zero : view<128x128x" input ">\n"               \
+    "    %scales = tiled_view %powers padding=zero : view<128x" #runs "xf8e8m0>\n"             \
+    "    %results = tiled_view %result : view<128x128xf32>\n"                                  \
+    "    %steps = view_extent %factors axis=1\n"                                               \
+    "    %zeros = constant 0 : tile<128x128xf32>\n"                                            \
+    "    %total = for 0, %steps, 1, %zeros (%step, %so_far) {\n"                               \
+    "        %bytes = load_view %factors, 0, %step\n"                                          \
+    "        %power = load_view %scales, 0, %step\n"                                           \
+    "        " factor "\n"                                                                     \
+    "        " scale "\n"                                                                      \
+    "        %y = permute %x order=[1, 0]\n"                                                   \
+    "        %t = permute %s order=[1, 0]\n"                                                   \
+    "        %next = mma %x, %y, %so_far left_scale=%s right_scale=%t\n"                       \
+    "        continue %next\n"                                                                 \
+    "    }\n"                                                                                  \
+    "    store_view %results, %total, 0, 0\n"                                                  \
+    "}\n"
+#define UNPACKED                                                                               \
+    "%line = reshape %bytes : tile<16384xi8>; %pairs = repack %line : tile<32768xf4e2m1>; "    \
+    "%x = reshape %pairs : tile<128x256xf4e2m1>"
+
+static const char mxfp8_product[] =
+    SCALED_PRODUCT("mxfp8_product", "f8e4m3", 4, "%x = reshape %bytes : tile<128x128xf8e4m3>",
+                   "%s = reshape %power : tile<128x4xf8e8m0>");
+
+static const char mxfp4_product[] =
+    SCALED_PRODUCT("mxfp4_product", "i8", 8, UNPACKED, "%s = reshape %power : tile<128x8xf8e8m0>");
+
+/* Its scales pass through registers. */
+static const char nvfp4_product[] =
+    SCALED_PRODUCT("nvfp4_product", "i8", 16, UNPACKED,
+                   "%wide = convert %power : f32; %s = convert %wide : f8e4m3");
+
 // clang-format on
 
 const TestKernel test_kernels[] = {
@@ -283,6 +326,9 @@ const TestKernel test_kernels[] = {
     {"turned_product", turned_product, {1, 1}, {56, 40, 16}},
     {"chained_products", chained_products, {2, 1}, {72, 232, 32}},
     {"attention", attention, {1, 1}, {120, 232, 32}},
+    {"mxfp8_product", mxfp8_product, {1, 1}, {120, 104, 848}, .needs = FEATURE_SCALED_MMA},
+    {"mxfp4_product", mxfp4_product, {1, 1}, {120, 104, 848}, .needs = FEATURE_SCALED_MMA},
+    {"nvfp4_product", nvfp4_product, {1, 1}, {120, 104, 848}, .needs = FEATURE_SCALED_MMA},
     {"host_product", host_product, {1, 1}, {56, 40, 80}, .has_host_maps = true},
     {"host_cluster_product", host_cluster_product, {2, 1}, {200, 24, 240}, .has_host_maps = true},
     {"host_persistent_product",

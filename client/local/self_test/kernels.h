@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "compiler/target.h"
+
 /* Each kernel takes three arrays and then the sizes m, n and k. Its inputs are small whole numbers,
  * so every sum is exact in any order, and results are compared with no tolerance. */
 typedef struct {
@@ -14,9 +16,10 @@ typedef struct {
     uint32_t grid[2];
     uint32_t sizes[3];  /* m, n and k */
     bool has_host_maps; /* it is offered them, and so is compiled as `kiln run` does it */
+    Features needs;     /* it is left out on a chip that lacks these */
 } TestKernel;
 
-enum { TEST_ARRAY_COUNT = 3, TEST_KERNEL_COUNT = 23 };
+enum { TEST_ARRAY_COUNT = 3, TEST_KERNEL_COUNT = 26 };
 
 /* The first is the simplest, and uses no technique. */
 extern const TestKernel test_kernels[TEST_KERNEL_COUNT];

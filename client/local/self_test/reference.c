@@ -18,13 +18,19 @@ static size_t array_length(const TestKernel *kernel) {
     return longest;
 }
 
-/* Whole numbers from -LARGEST_INPUT to LARGEST_INPUT, the same on every run. */
+static uint64_t input_bits(Type element, int value) {
+    if (element->scalar == SCALAR_F8E8M0)
+        value = value < 0 ? 1 : 2;
+    return type_is_float(element) ? float_from_double(element, value, ROUNDING_NEAREST_EVEN)
+                                  : (uint64_t)value;
+}
+
+/* Whole numbers from -LARGEST_INPUT to LARGEST_INPUT, or scales of 1 and 2, the same on every run.
+ */
 static void fill(char *array, size_t length, Type element, uint32_t *random) {
     uint64_t choices[2 * LARGEST_INPUT + 1];
     for (int value = -LARGEST_INPUT; value <= LARGEST_INPUT; value++)
-        choices[value + LARGEST_INPUT] =
-            type_is_float(element) ? float_from_double(element, value, ROUNDING_NEAREST_EVEN)
-                                   : (uint64_t)value;
+        choices[value + LARGEST_INPUT] = input_bits(element, value);
     unsigned width = type_bytes(element);
     for (size_t index = 0; index < length; index++) {
         *random = *random * 1664525 + 1013904223;

@@ -28,11 +28,11 @@ static Features techniques_used(const SelfTest *test, KernelSet kernels) {
 }
 
 static Verdict passed(const SelfTest *test) {
-    Features used = techniques_used(test, ALL_KERNELS);
+    Features used = techniques_used(test, test->kernels);
     Features unused = test->target->features & ~used;
     Verdict verdict = {VERDICT_PASSED};
-    say(&verdict, "%d kernels agree with the interpreter, using %s", TEST_KERNEL_COUNT,
-        features_text(used).text);
+    say(&verdict, "%d kernels agree with the interpreter, using %s",
+        __builtin_popcount(test->kernels), features_text(used).text);
     if (unused)
         say(&verdict, "; none uses %s", features_text(unused).text);
     return verdict;
@@ -105,7 +105,7 @@ static Verdict untraced(const SelfTest *test, const Outcome *failure) {
 static Verdict confirm(const SelfTest *test, Verdict verdict) {
     if (verdict.status != VERDICT_RESTRICTED)
         return verdict;
-    Outcome outcome = trial_run(test, verdict.disabled, ALL_KERNELS);
+    Outcome outcome = trial_run(test, verdict.disabled, test->kernels);
     if (outcome.kind == OUTCOME_UNAVAILABLE)
         return verdict_untested("%s", outcome.reason);
     if (outcome.kind != OUTCOME_PASSED) {
@@ -116,13 +116,13 @@ static Verdict confirm(const SelfTest *test, Verdict verdict) {
 }
 
 Verdict search_techniques(const SelfTest *test) {
-    Outcome first = trial_run(test, 0, ALL_KERNELS);
+    Outcome first = trial_run(test, 0, test->kernels);
     if (first.kind == OUTCOME_PASSED)
         return passed(test);
     if (first.kind == OUTCOME_UNAVAILABLE)
         return verdict_untested("%s", first.reason);
 
-    Outcome plain = trial_run(test, test->target->features, ALL_KERNELS);
+    Outcome plain = trial_run(test, test->target->features, test->kernels);
     if (plain.kind == OUTCOME_UNAVAILABLE)
         return verdict_untested("%s", plain.reason);
     if (plain.kind != OUTCOME_PASSED)

@@ -35,7 +35,7 @@ static bool has_same_code(const SelfTest *test, int index, Features disabled, Fe
 KernelSet trial_changed_kernels(const SelfTest *test, Features disabled, Features other) {
     KernelSet changed = 0;
     for (int index = 0; index < TEST_KERNEL_COUNT; index++) {
-        if (!has_same_code(test, index, disabled, other))
+        if ((test->kernels & 1u << index) && !has_same_code(test, index, disabled, other))
             changed |= 1u << index;
     }
     return changed;

@@ -10,6 +10,7 @@ typedef struct {
     const char *kiln; /* that program's path */
     const Target *target;
     uint64_t kernel_deadline_ms;
+    KernelSet kernels; /* those for this chip */
     Reference references[TEST_KERNEL_COUNT];
 } SelfTest;
 

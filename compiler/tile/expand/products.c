@@ -5,19 +5,23 @@
 #include "compiler/tile/expand/ops.h"
 #include "compiler/tile/expand/tiles.h"
 #include "compiler/tile/expand/words.h"
+#include "compiler/tile/plan/scales.h"
 
 /* Log2 of accumulator registers times steps along K, beyond which the steps are a loop. */
 #define MOST_UNROLLED_BITS 11
 #define MOST_UNROLLED_SCALAR_BITS 7
-#define MOST_INPUTS 10
+#define MOST_INPUTS 12
+/* Scales are fetched for several steps at once, a word for each row. */
+#define SCALES_IN_WORD_BITS 2
 
 /* One step along K: each operand's elements, and how to find them. */
 typedef struct {
     const Op *op;
     const MmaPlan *mma;
     const Layout *accumulator;
-    Layout layouts[2];
-    const Value *elements[2];
+    Layout layouts[MOST_MMA_OPERANDS];
+    const Value *elements[MOST_MMA_OPERANDS];
+    uint32_t first_k; /* of this step, within the part of K that the scales were fetched for */
 } Step;
 
 static Value operand_element(const Step *step, int side, uint32_t result_index, uint32_t k) {
@@ -57,20 +61,35 @@ static uint32_t accumulator_elements(const MmaShape *shape) {
     return shape->has_16_rows ? 4 : 2;
 }
 
-static const char *warp_template(Job *job, const Op *op, const MmaShape *shape) {
+static void add_scaled_opcode(Job *job, Text *text, const MmaPlan *mma) {
+    const char *names[2];
+    for (int side = 0; side < 2; side++)
+        names[side] = strchr(scalar_infos[mma->operands[side].element].name, 'e');
+    text_format(job, text, "mma.sync.aligned.%s.row.col.%s.f32.%s.%s.f32.%s ", mma->shape->shape,
+                mma->scaled->warp_kind, names[0], names[1],
+                mma->scaled->scale == SCALAR_F8E8M0 ? "ue8m0" : "ue4m3");
+}
+
+static const char *warp_template(Job *job, const Op *op, const MmaPlan *mma) {
+    const MmaShape *shape = mma->shape;
     uint32_t results = accumulator_elements(shape) / (shape->accumulator == SCALAR_F16 ? 2 : 1);
     uint32_t counts[] = {results, 1u << (shape->has_16_rows + shape->has_two_words),
                          1u << shape->has_two_words, results};
     const char *sum = product_type_name(op, 2);
     Text text = {0};
-    text_format(job, &text, "mma.sync.aligned.%s.row.col%s.%s.%s.%s.%s ", shape->shape,
-                product_saturation(op), sum, product_type_name(op, 0), product_type_name(op, 1),
-                sum);
+    if (mma->scaled)
+        add_scaled_opcode(job, &text, mma);
+    else
+        text_format(job, &text, "mma.sync.aligned.%s.row.col%s.%s.%s.%s.%s ", shape->shape,
+                    product_saturation(op), sum, product_type_name(op, 0), product_type_name(op, 1),
+                    sum);
     uint32_t first = 0;
     for (size_t part = 0; part < COUNT_OF(counts); first += counts[part++]) {
         text_add(job, &text, part ? ", " : "");
         product_add_registers(job, &text, first, counts[part], part ? "$r" : "$");
     }
+    if (mma->scaled)
+        text_format(job, &text, ", $r%u, {0, 0}, $r%u, {0, 0}", first, first + 1);
     return text.data;
 }
 
@@ -91,6 +110,18 @@ static uint32_t add_fragment(Lowering *lowering, const Step *step, int side, uin
         }
     }
     return words_from_elements(lowering, elements[0]->type, elements, count, words);
+}
+
+/* The low bytes of a word, one for each run of the step. */
+static Value scale_word(Lowering *lowering, const Step *step, int side, uint32_t result_index) {
+    int run_bits = step->mma->scaled->run_bits;
+    uint32_t count = 1u << (SCALED_STEP_BITS - run_bits);
+    Value scales[1 << SCALES_IN_WORD_BITS];
+    for (uint32_t run = 0; run < count; run++)
+        scales[run] = operand_element(step, side, result_index, step->first_k | run << run_bits);
+    Value word;
+    words_from_elements(lowering, scales[0]->type, scales, count, &word);
+    return build_convert(lowering->builder, TYPE(I32), FLAG_UNSIGNED, word);
 }
 
 static void multiply_fragments(Lowering *lowering, const Step *step, const char *template,
@@ -115,6 +146,8 @@ static void multiply_fragments(Lowering *lowering, const Step *step, const char 
         /* It is not pure: every lane of the warp must reach it together. */
         PtxRequest request = {template, FLAG_DROPPABLE,  inputs[count]->type,           results,
                               inputs,   count + results, .ptx_version = is_fp8 ? 84 : 0};
+        for (int side = MMA_LEFT_SCALE; side < mma->operand_count; side++)
+            inputs[request.input_count++] = scale_word(lowering, step, side, index);
         elements_from_words(lowering, type, build_ptx(lowering->builder, &request), fragment.count,
                             elements);
         for (uint32_t element = 0; element < fragment.count; element++)
@@ -162,16 +195,31 @@ static Value *converted(Lowering *lowering, const Value *values, uint32_t count,
     return result;
 }
 
-static void get_step(Lowering *lowering, Step *step, const Slice *result, const Slice *k) {
-    for (int side = 0; side < 2; side++) {
-        const MmaOperand *operand = &step->mma->operands[side];
-        Slice slice = slice_map(lowering, result, &operand->from_result);
-        Slice along = slice_map(lowering, k, &operand->from_k);
-        slice_shift(lowering, &slice, &along);
-        slice.layout = mma_operand_layout(step->mma, side, &result->layout, step->mma->step_bits);
-        step->layouts[side] = slice.layout;
-        step->elements[side] = tile_get(lowering, step->op->operands[side], &slice);
-    }
+static void get_operand(Lowering *lowering, Step *step, int side, const Slice *result,
+                        const Slice *k, int k_bits) {
+    const MmaOperand *operand = &step->mma->operands[side];
+    Slice slice = slice_map(lowering, result, &operand->from_result);
+    Slice along = slice_map(lowering, k, &operand->from_k);
+    slice_shift(lowering, &slice, &along);
+    slice.layout = mma_operand_layout(step->mma, side, &result->layout, k_bits);
+    step->layouts[side] = slice.layout;
+    step->elements[side] = tile_get(lowering, step->op->operands[mma_operand_slot(side)], &slice);
+}
+
+/* The steps that differ only in the lowest `unrolled_bits` of K are not in a loop. */
+static void get_step(Lowering *lowering, Step *step, const Slice *result, const Slice *k,
+                     int unrolled_bits) {
+    const MmaPlan *mma = step->mma;
+    for (int side = 0; side < 2; side++)
+        get_operand(lowering, step, side, result, k, mma->step_bits);
+    if (!mma->scaled)
+        return;
+    int k_bits = smaller(mma->scaled->run_bits + SCALES_IN_WORD_BITS, unrolled_bits);
+    Slice steps = *k;
+    step->first_k = k->fixed & ((1u << k_bits) - 1);
+    steps.fixed -= step->first_k;
+    for (int side = MMA_LEFT_SCALE; side < mma->operand_count; side++)
+        get_operand(lowering, step, side, result, &steps, k_bits);
 }
 
 static const Value *multiply_slice(Lowering *lowering, const Op *op, const Slice *slice) {
@@ -179,7 +227,7 @@ static const Value *multiply_slice(Lowering *lowering, const Op *op, const Slice
     uint32_t count = layout_registers(&slice->layout);
     const Value *initial = converted(lowering, tile_get(lowering, op->operands[2], slice), count,
                                      summing_type(op, mma));
-    const char *template = mma->shape ? warp_template(lowering->job, op, mma->shape) : NULL;
+    const char *template = mma->shape ? warp_template(lowering->job, op, mma) : NULL;
     int most_bits = mma->shape ? MOST_UNROLLED_BITS : MOST_UNROLLED_SCALAR_BITS;
     int unrolled = smaller(larger(most_bits - larger(slice->layout.reg_bits, 4), 0),
                            mma->k_bits - mma->step_bits);
@@ -193,7 +241,7 @@ static const Value *multiply_slice(Lowering *lowering, const Op *op, const Slice
     for (uint32_t number = 0; number < 1u << unrolled; number++) {
         Step step = {op, mma, &slice->layout};
         chunks.slice.fixed = number << mma->step_bits;
-        get_step(lowering, &step, slice, &chunks.slice);
+        get_step(lowering, &step, slice, &chunks.slice, looped.first);
         if (template)
             multiply_fragments(lowering, &step, template, sums);
         else
@@ -209,8 +257,9 @@ void lower_product(Lowering *lowering, const Op *op) {
         return;
     }
     /* Any barrier belongs before the loops over chunks and steps. */
-    for (int side = 0; side < 2; side++) {
-        const Copy *copy = tile_find_copy(lowering, op->operands[side], IN_SHARED);
+    for (int side = 0; side < mma->operand_count; side++) {
+        const Copy *copy =
+            tile_find_copy(lowering, op->operands[mma_operand_slot(side)], IN_SHARED);
         if (copy)
             announce_shared(lowering, HAZARD_READ, copy->shared);
     }

@@ -35,9 +35,11 @@ static int product_operand_axis(const Op *op, int axis, uint32_t operand) {
     int rows = op->type->rank - 2;
     int columns = rows + 1;
     int shared = rows + 2;
-    if (operand == 0)
+    if (operand > 2 && axis == shared)
+        return NO_CUT;
+    if (operand == 0 || operand == 3)
         return axis == shared ? columns : axis == columns ? WHOLE : axis;
-    if (operand == 1)
+    if (operand == 1 || operand == 4)
         return axis == shared ? rows : axis == rows ? WHOLE : axis;
     return axis == shared ? WHOLE : axis;
 }

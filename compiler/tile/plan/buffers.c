@@ -85,7 +85,7 @@ static void buffer_operand(Plan *plan, const Op *product, int side, const Op *th
 
 /* `through` is the product itself, or a loop around it. */
 static void buffer_operands(Plan *plan, const Op *product, const Op *through) {
-    for (int side = 0; side < 2; side++) {
+    for (int side = 0; side < plan_of(plan, product)->mma->operand_count; side++) {
         const Op *loop = plan_of(plan, product)->mma->operands[side].prepared_before;
         if (through == (loop ? loop : product))
             buffer_operand(plan, product, side, through);

@@ -161,7 +161,7 @@ static void settle_product(const Plan *plan, const Op *op) {
     const MmaPlan *mma = plan_of(plan, op)->mma;
     plan_of(plan, op)->layout = &mma->layout;
     request(plan, op, op->operands[2], &mma->layout);
-    for (int side = 0; side < 2; side++) {
+    for (int side = 0; side < mma->operand_count; side++) {
         const MmaOperand *operand = &mma->operands[side];
         const Op *user = operand->prepared_before ? operand->prepared_before : op;
         Layout whole = mma_operand_layout(mma, side, &mma->layout, mma->k_bits);

@@ -23,7 +23,7 @@ static void keep_until(Plan *plan, const Op *value, const Op *user, uint32_t pos
 }
 
 static void keep_product_operands(Plan *plan, const Op *op) {
-    for (int side = 0; side < 2; side++) {
+    for (int side = 0; side < plan_of(plan, op)->mma->operand_count; side++) {
         const MmaOperand *operand = &plan_of(plan, op)->mma->operands[side];
         const Op *user = operand->stays_in_registers ? operand->prepared_before : op;
         keep_until(plan, operand->root, user, plan_of(plan, user)->position);

@@ -86,7 +86,7 @@ static void find_lifetimes(const Plan *plan) {
         bool is_late = op->type->kind == KIND_TILE && own->bits && is_transient(plan, op);
         uint32_t until = is_late ? own->held_until : position;
         for (uint32_t index = 0; index < op->operand_count; index++) {
-            bool is_factor = op->code == OP_MMA && index < 2 && !op_is_tensor_product(plan, op);
+            bool is_factor = op->code == OP_MMA && index != 2 && !op_is_tensor_product(plan, op);
             if (op->operands[index] && op->operands[index]->type->kind == KIND_TILE)
                 hold(plan, op->operands[index], op, until + is_factor);
         }
@@ -106,7 +106,7 @@ static void add_product(const Plan *plan, const Op *op, int64_t *changes) {
         changes[position] += words;
         changes[position + 1] -= words;
     }
-    for (int side = 0; side < 2; side++) {
+    for (int side = 0; side < mma->operand_count; side++) {
         const MmaOperand *operand = &mma->operands[side];
         bool is_whole = mma->kind == MMA_WARPGROUP || operand->stays_in_registers;
         Layout layout =

@@ -1,6 +1,7 @@
 /* Chooses the instruction for each matrix product, and shares its accumulator among the warps. */
 #include "compiler/tile/plan/products.h"
 
+#include "compiler/tile/plan/scales.h"
 #include "compiler/tile/plan/tensor_memory.h"
 
 /* Every instruction has 8 columns. */
@@ -48,22 +49,39 @@ static Field batch_field(const Op *op) {
     return op->type->rank == 3 ? tile_field(op->type, 0) : (Field){0, 0};
 }
 
-static MmaOperand trace_operand(const Plan *plan, const Op *op, const MmaPlan *mma, int side) {
-    Value root = op->operands[side];
+MmaOperand mma_operand_begin(const Op *op, const MmaPlan *mma, int side) {
+    Value root = op->operands[mma_operand_slot(side)];
     unsigned rank = root->type->rank;
-    MmaOperand operand = {.from_result = bitmap_empty(), .from_k = bitmap_empty()};
-    bitmap_link(&operand.from_result, side ? mma->columns : mma->rows,
-                tile_field(root->type, rank - 2 + side));
+    unsigned is_right = side % 2;
+    MmaOperand operand = {root->type->scalar, root, bitmap_empty(), bitmap_empty()};
+    bitmap_link(&operand.from_result, is_right ? mma->columns : mma->rows,
+                tile_field(root->type, rank - 2 + is_right));
     if (rank == 3)
         bitmap_link(&operand.from_result, batch_field(op), tile_field(root->type, 0));
-    bitmap_link(&operand.from_k, (Field){0, mma->k_bits}, tile_field(root->type, rank - 1 - side));
-    for (; op_only_rearranges(root) && plan_is_lazy(plan, root); root = root->operands[0]) {
-        BitMap map = bitmap_of_operand(root, 0);
-        operand.from_result = bitmap_compose(&operand.from_result, &map);
-        operand.from_k = bitmap_compose(&operand.from_k, &map);
-    }
-    operand.root = root;
+    bitmap_link(&operand.from_k, (Field){0, INDEX_BITS},
+                tile_field(root->type, rank - 1 - is_right));
     return operand;
+}
+
+void mma_operand_pass(MmaOperand *operand) {
+    BitMap map = bitmap_of_operand(operand->root, 0);
+    operand->from_result = bitmap_compose(&operand->from_result, &map);
+    operand->from_k = bitmap_compose(&operand->from_k, &map);
+    operand->root = operand->root->operands[0];
+}
+
+static void trace_operands(const Plan *plan, const Op *op, MmaPlan *mma) {
+    if (op->operands[mma_operand_slot(MMA_LEFT_SCALE)]) {
+        scaled_trace_operands(plan, op, mma);
+        return;
+    }
+    mma->operand_count = 2;
+    for (int side = 0; side < 2; side++) {
+        MmaOperand *operand = &mma->operands[side];
+        *operand = mma_operand_begin(op, mma, side);
+        while (op_only_rearranges(operand->root) && plan_is_lazy(plan, operand->root))
+            mma_operand_pass(operand);
+    }
 }
 
 /* Whether some product's result becomes a left operand, as in attention. */
@@ -152,6 +170,8 @@ static Layout scalar_layout(const Plan *plan, const Op *op, const MmaPlan *mma) 
 }
 
 Layout mma_operand_layout(const MmaPlan *mma, int side, const Layout *accumulator, int k_bits) {
+    if (side >= MMA_LEFT_SCALE)
+        return scaled_fragment_layout(mma, side, accumulator, k_bits);
     if (mma->kind == MMA_TENSOR && side == 0)
         return tensor_operand_layout(mma);
     const MmaOperand *operand = &mma->operands[side];
@@ -279,11 +299,11 @@ static void plan_product(Plan *plan, const Op *op, bool is_chained) {
     mma->rows = tile_field(op->type, rank - 2);
     mma->columns = tile_field(op->type, rank - 1);
     mma->k_bits = tile_field(left, rank - 1).count;
-    for (int side = 0; side < 2; side++)
-        mma->operands[side] = trace_operand(plan, op, mma, side);
+    trace_operands(plan, op, mma);
     plan_of(plan, op)->mma = mma;
 
-    mma->shape = mma_find_shape(plan->job, left, op->type, mma->k_bits);
+    mma->shape =
+        mma->scaled ? &mma->scaled->shape : mma_find_shape(plan->job, left, op->type, mma->k_bits);
     if (!mma->shape) {
         job_remark(plan->job, op->location,
                    "mma uses no tensor cores: %s has no instruction for %s with so short a K",

@@ -28,8 +28,19 @@ typedef struct {
 /* By multiply-adds, mma.sync, wgmma or tcgen05.mma. */
 typedef enum { MMA_SCALAR, MMA_WARP, MMA_WARPGROUP, MMA_TENSOR } MmaKind;
 
+typedef struct ScaledFormat ScaledFormat; /* scales.h */
+
+/* The sides of a product, which number its operands in the plan. */
+enum { MMA_LEFT, MMA_RIGHT, MMA_LEFT_SCALE, MMA_RIGHT_SCALE, MOST_MMA_OPERANDS };
+
+/* The op has its accumulator between the factors and the scales. */
+static inline int mma_operand_slot(int side) {
+    return side + (side >= MMA_LEFT_SCALE);
+}
+
 /* An operand of a product, traced back through reshapes, transposes and broadcasts. */
 typedef struct {
+    Scalar element;     /* as the product takes it; a scaled product's root may have another */
     Value root;         /* at the tile level */
     BitMap from_result; /* bits of the accumulator to bits of the root */
     BitMap from_k;      /* bits of K to bits of the root */
@@ -52,7 +63,9 @@ struct MmaPlan {
     bool is_promoted; /* wgmma sums a little at a time, and ordinary adds take it from there */
     Layout layout;    /* of the accumulator */
     TensorTile *sums; /* in tensor memory, unless a loop carries them; or null */
-    MmaOperand operands[2];
+    const ScaledFormat *scaled; /* null for a product with no scales */
+    int operand_count;
+    MmaOperand operands[MOST_MMA_OPERANDS];
 };
 
 static inline bool mma_takes_descriptors(const MmaPlan *mma) {
@@ -65,6 +78,9 @@ static inline bool mma_is_asynchronous(const MmaPlan *mma) {
 }
 
 const MmaShape *mma_find_shape(const Job *job, Type input, Type accumulator, int k_bits);
+/* An operand that is its own root, and the step from a root to that op's operand. */
+MmaOperand mma_operand_begin(const Op *op, const MmaPlan *mma, int side);
+void mma_operand_pass(MmaOperand *operand);
 /* The layout of an operand's root that goes with this accumulator and this much of K. */
 Layout mma_operand_layout(const MmaPlan *mma, int side, const Layout *accumulator, int k_bits);
 void mma_describe_operand(const Plan *plan, MmaPlan *mma, int side, bool is_k_major);

@@ -180,7 +180,8 @@ static uint32_t passing_bytes(const Plan *plan, const Ring *ring) {
     for (uint32_t position = span->position + 1; position < span->end; position++) {
         const Op *op = plan->ops.items[position];
         uint32_t size_bytes = 0;
-        for (int side = 0; op->code == OP_MMA && side < 2; side++) {
+        for (int side = 0; op->code == OP_MMA && side < plan_of(plan, op)->mma->operand_count;
+             side++) {
             const MmaPlan *mma = plan_of(plan, op)->mma;
             const MmaOperand *operand = &mma->operands[side];
             Layout whole = mma_operand_layout(mma, side, &mma->layout, mma->k_bits);

@@ -36,6 +36,8 @@ const char *load_staging_obstacle(const Plan *plan, const Op *load) {
     int spread_bits = tile_bits(load->type) - plan->thread_bits;
     int vector_bits = larger(memory_copy_bits_in(memory, &memory->layout),
                              smaller(memory->ragged_copy_bits, spread_bits));
+    if (memory->holds_scales)
+        vector_bits = memory_copy_bits(memory);
     int vector_log2 = vector_bits + element_log2(load->type);
     if (load->ordering != ORDERING_WEAK || (load->flags & FLAG_MULTICAST))
         return "it has an ordering or is multicast; make it a plain load";
@@ -204,8 +206,9 @@ static void plan_operand(const Plan *plan, Op *op, int side) {
         return;
     operand->stays_in_registers = !operand->described && mma->kind != MMA_SCALAR &&
                                   whole.reg_bits + element_log2(root->type) <= HELD_BYTES_LOG2;
-    if (side == 0 || mma->operands[0].prepared_before != operand->prepared_before)
-        SCRATCH_PUSH(plan->job, plan_of(plan, operand->prepared_before)->loop->products, op);
+    OpList *products = &plan_of(plan, operand->prepared_before)->loop->products;
+    if (!products->count || products->items[products->count - 1] != op)
+        SCRATCH_PUSH(plan->job, *products, op);
 }
 
 void plan_staging(Plan *plan) {
@@ -217,7 +220,8 @@ void plan_staging(Plan *plan) {
             plan->is_cramped |= size_bytes > plan->shared_budget_bytes &&
                                 size_bytes <= shared_limit_bytes(plan->job);
         }
-        for (int side = 0; op->code == OP_MMA && side < 2; side++)
+        for (int side = 0; op->code == OP_MMA && side < plan_of(plan, op)->mma->operand_count;
+             side++)
             plan_operand(plan, op, side);
     }
 }

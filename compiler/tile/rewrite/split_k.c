@@ -109,7 +109,8 @@ static bool find_split(const Job *job, const Op *loop, Split *split) {
         return false;
     const Region *body = loop->regions;
     const Op *product = split->product = body->last->operands[0];
-    if (product->code != OP_MMA || product->operands[2] != body->arguments[1])
+    if (product->code != OP_MMA || product->operands[2] != body->arguments[1] ||
+        product->operands[3])
         return false;
     for (int side = 0; side < 2; side++) {
         if (!trace(body, product->operands[side], product->type->rank - 1 - side,

@@ -1,7 +1,9 @@
 /* Rewrites the matrix products that no instruction takes as ones that some instruction does.
  * Operands only ever widen, so no product loses precision. */
 #include "compiler/tile/plan/products.h"
-#include "compiler/tile/rewrite/rewrites.h"
+#include "compiler/tile/rewrite/scaled.h"
+
+#define FIRST_SCALED_SM 100
 
 static int k_bits(const Op *op) {
     return tile_field(op->operands[0]->type, op->type->rank - 1).count;
@@ -61,12 +63,39 @@ static Value build_saturating(Builder *builder, Op *request) {
     return build_flagged(builder, OP_ADD, FLAG_SATURATE, accumulator, product);
 }
 
+static bool stays_scaled(Job *job, const Op *op) {
+    if (!product_has_scales_or_fp4(op))
+        return false;
+    const char *obstacle = scaled_obstacle(job, op);
+    if (obstacle && job->target->sm >= FIRST_SCALED_SM)
+        job_remark(job, op->location, "mma widens its factors to 16 bits: %s", obstacle);
+    return !obstacle;
+}
+
+/* e8m0 has no zero, so its zero padding is a byte of zeros. That is what a view with no padding
+ * gives after this pass, and then asynchronous copies can make it. */
+static bool drop_padding_of_scales(Rebuild *rebuild, Op *op) {
+    if (op->code != OP_TILED_VIEW || op->type->scalar != SCALAR_F8E8M0 ||
+        op->mode != PADDING_ZERO || !job_has(rebuild->builder->job, FEATURE_SCALED_MMA))
+        return false;
+    Op request = *op;
+    request.operands = rebuild_operands(rebuild, op);
+    request.mode = PADDING_NONE;
+    rebuild->map[op->id] = build_op(rebuild->builder, &request);
+    return true;
+}
+
 static bool rewrite(Rebuild *rebuild, Op *op) {
     Builder *builder = rebuild->builder;
     if (!needs_rewrite(builder->job, op))
-        return false;
+        return drop_padding_of_scales(rebuild, op);
     Op request = *op;
     Value *operands = request.operands = rebuild_operands(rebuild, op);
+    if (stays_scaled(builder->job, op)) {
+        scaled_prepare(builder, operands);
+        rebuild->map[op->id] = build_op(builder, &request);
+        return true;
+    }
     Type element = wider_element(builder->job, op);
     for (unsigned side = 0; element && side < 2; side++) {
         bool is_unsigned = op->flags & (side ? FLAG_UNSIGNED_RIGHT : FLAG_UNSIGNED);

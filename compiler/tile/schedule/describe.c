@@ -105,7 +105,7 @@ void describe_allocation(const void *state, const Op *op, Text *text) {
         text_format(plan->job, text, ", %d ahead", ring->distance);
     if (plan_is_staged(plan, op))
         add_buffer(plan, text, value->memory->buffer);
-    for (int side = 0; op->code == OP_MMA && side < 2; side++) {
+    for (int side = 0; op->code == OP_MMA && side < value->mma->operand_count; side++) {
         const Buffer *buffer = value->mma->operands[side].buffer;
         if (buffer && buffer->is_placed)
             add_buffer(plan, text, buffer);

@@ -19,7 +19,7 @@ typedef struct {
     const Plan *plan;
     Value *contents; /* by the number of a buffer: the tile that is read from it */
     Value *tokens;   /* by the id of a staged load */
-    Value *in_place; /* by twice the id of a product, plus the side: an operand kept in registers */
+    Value *in_place; /* by the id of a product, and then the side: an operand kept in registers */
     Sums sums;
 } Pass;
 
@@ -55,7 +55,7 @@ static Value prepare_operand(Pass *pass, const Op *product, int side) {
     Value tile = rewriter_value(rewriter, operand->root);
     if (operand->tensor_tile)
         return rewriter_tensor_variable(rewriter, tile->type, operand->tensor_tile, tile);
-    Value *kept = &pass->in_place[2 * product->id + side];
+    Value *kept = &pass->in_place[MOST_MMA_OPERANDS * product->id + side];
     if (operand->stays_in_registers && !*kept) {
         Layout whole = mma_operand_layout(mma, side, &mma->layout, mma->k_bits);
         *kept = rewriter_build(rewriter, OP_RELAYOUT, tile->type, &tile, 1);
@@ -105,14 +105,15 @@ static void start_product(Pass *pass, const Op *op, Value *operands) {
 
 static void materialise_product(Pass *pass, const Op *op) {
     Rewriter *rewriter = &pass->rewriter;
-    Value operands[4] = {[2] = rewriter_value(rewriter, op->operands[2])};
-    for (int side = 0; side < 2; side++)
-        operands[side] = prepare_operand(pass, op, side);
-    if (mma_is_asynchronous(plan_of(pass->plan, op)->mma)) {
+    const MmaPlan *mma = plan_of(pass->plan, op)->mma;
+    Value operands[5] = {[2] = rewriter_value(rewriter, op->operands[2])};
+    for (int side = 0; side < mma->operand_count; side++)
+        operands[mma_operand_slot(side)] = prepare_operand(pass, op, side);
+    if (mma_is_asynchronous(mma)) {
         start_product(pass, op, operands);
         return;
     }
-    Value product = rewriter_build(rewriter, OP_PRODUCT, op->type, operands, 3);
+    Value product = rewriter_build(rewriter, OP_PRODUCT, op->type, operands, 5);
     product->flags = op->flags;
     rewriter_define(rewriter, op, product);
 }
@@ -185,8 +186,9 @@ static void materialise_loop(Pass *pass, const Op *op) {
     const LoopPlan *loop = plan_of(pass->plan, op)->loop;
     for (uint32_t index = 0; index < loop->products.count; index++) {
         const Op *product = loop->products.items[index];
-        for (int side = 0; side < 2; side++) {
-            if (plan_of(pass->plan, product)->mma->operands[side].prepared_before == op)
+        const MmaPlan *mma = plan_of(pass->plan, product)->mma;
+        for (int side = 0; side < mma->operand_count; side++) {
+            if (mma->operands[side].prepared_before == op)
                 prepare_operand(pass, product, side);
         }
     }
@@ -242,7 +244,7 @@ void schedule_materialise(Plan *plan, Module *module, Function *kernel) {
     uint32_t count = plan->function->value_count;
     Pass pass = {rewriter_begin(plan, module, kernel), plan,
                  SCRATCH_ARRAY(job, Value, plan->buffers.count), SCRATCH_ARRAY(job, Value, count),
-                 SCRATCH_ARRAY(job, Value, 2 * (size_t)count)};
+                 SCRATCH_ARRAY(job, Value, MOST_MMA_OPERANDS * (size_t)count)};
     materialise_region(&pass, &plan->function->body);
     rewriter_finish(&pass.rewriter, plan);
 }

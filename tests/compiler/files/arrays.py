@@ -56,3 +56,21 @@ def sample(name, count, seed):
     values = rng.standard_normal(count) * np.where(kind == 1, 300, 3)
     values = np.where((kind == 0) & (rng.random(count) < 0.4), edges, values)
     return bf16(values) if name == "bf16" else values.astype(storage(name))
+
+
+def decode(name, codes):
+    """The values of finite narrow floats. A byte of f4e2m1 gives two, along the last axis."""
+    if name == "f8e8m0":
+        return np.where(codes == 255, np.nan, 2.0 ** (codes - 127.0))
+    if name == "f4e2m1":
+        codes = np.stack([codes & 15, codes >> 4], -1).reshape(*codes.shape[:-1], -1)
+    exponent_bits, fraction_bits = int(name[3]), int(name[5])
+    exponent = (codes >> fraction_bits).astype(int) % 2**exponent_bits
+    size = (exponent > 0) + codes % 2**fraction_bits / 2**fraction_bits
+    size = size * 2.0 ** (np.maximum(exponent, 1) - 2 ** (exponent_bits - 1) + 1)
+    return np.where(codes >> exponent_bits + fraction_bits, -size, size)
+
+
+def scaled(values, scales):
+    """Each scale multiplies a run along the last axis."""
+    return values * np.repeat(scales, values.shape[-1] // scales.shape[-1], -1)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from support.running import Offset, array_of
 
-from files.arrays import DTYPES, bf16, from_bf16, sample, small
+from files.arrays import DTYPES, bf16, decode, from_bf16, sample, scaled, small
 
 
 @dataclass
@@ -63,7 +63,14 @@ class Reader:
         self.current = Run()
         self.rtol = self.atol = 0.0
         self.names = {"np": np, "rng": np.random.default_rng(7), "Offset": Offset, **DTYPES}
-        self.names |= {"bf16": bf16, "from_bf16": from_bf16, "inf": np.inf, "nan": np.nan}
+        self.names |= {
+            "bf16": bf16,
+            "from_bf16": from_bf16,
+            "decode": decode,
+            "scaled": scaled,
+            "inf": np.inf,
+            "nan": np.nan,
+        }
         self.names |= {"zeros": np.zeros, "full": np.full, "arange": np.arange}
         self.names |= {"sample": sample, "small": small}
 

@@ -14,12 +14,13 @@ from files.directives import read_test
 FOLDER = Path(__file__).parent
 PATHS = [
     path
-    for name in ("hopper", "blackwell", "pipelines", "lowering", "tile", "thread")
+    for name in ("hopper", "blackwell", "scaled", "pipelines", "lowering", "tile", "thread")
     for path in sorted(FOLDER.glob(f"{name}/*.kir"))
 ]
 INSTRUCTIONS = {
     "mma": r"mma\.sync|wgmma\.",
     "fp8-mma": r"mma\S*\.e[45]m[23]",
+    "scaled-mma": r"block_scale",
     "wgmma": r"wgmma\.",
     "tcgen05": r"tcgen05",
     "async-copy": r"cp\.async",
@@ -33,7 +34,7 @@ INSTRUCTIONS = {
     "host-maps": r"cvta\.param",
 }
 TECHNIQUES = [*INSTRUCTIONS, "large-shared"]
-TARGETS = {"tcgen05": "sm_100a"}  # of those that Hopper lacks
+TARGETS = {"scaled-mma": "sm_120a", "tcgen05": "sm_100a"}  # of those that Hopper lacks
 
 
 def uses(reply, technique):

@@ -4,6 +4,7 @@ import re
 
 TECHNIQUES = {
     "mma.sync": r"\bmma\.sync",
+    "block scales": r"\.block_scale",
     "wgmma": r"wgmma\.mma_async",
     "wgmma left in flight": r"wgmma\.wait_group\.sync\.aligned [1-9]",
     "a deferred product": r"pmevent",

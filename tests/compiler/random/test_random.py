@@ -9,7 +9,7 @@ from worker import Worker
 SLICE = 100
 BATCH = 20
 # These programs take longer, so there are fewer of them.
-SHORT_SLICES = {"clusters": 40, "streams": 60, "attention": 40}
+SHORT_SLICES = {"clusters": 40, "streams": 60, "attention": 40, "scaled": 20}
 BATCHES = [
     (kind, first) for kind in WRITERS for first in range(0, SHORT_SLICES.get(kind, SLICE), BATCH)
 ]
@@ -52,6 +52,7 @@ def test_a_seed_gives_one_program(kind):
         ("products", "sm_80", "pipelined cp.async"),
         ("products", "sm_90a", "wgmma"),
         ("products", "sm_120a", "TMA"),
+        ("scaled", "sm_120a", "block scales"),
         ("clusters", "sm_90a", "multicast"),
         ("streams", "sm_80", "pipelined cp.async"),
         ("attention", "sm_90a", "a deferred product"),

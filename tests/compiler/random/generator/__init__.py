@@ -5,6 +5,7 @@ import random
 from generator.attention import AttentionWriter
 from generator.clusters import ClusterWriter
 from generator.expr import ExprWriter
+from generator.scaled import ScaledWriter
 from generator.streams import StreamsWriter
 from generator.thread import ThreadWriter
 from generator.tile import ProductsWriter, TileWriter
@@ -17,6 +18,7 @@ WRITERS = {
     "clusters": ClusterWriter,
     "streams": StreamsWriter,
     "attention": AttentionWriter,
+    "scaled": ScaledWriter,
 }
 
 

@@ -147,16 +147,17 @@ class ProductNestWriter(OperandWriter):
     def product(self):
         self.multiply(self.factor_for(1), self.factor_for(0))
 
+    def mma(self, left, right, partial):
+        return self.like(partial, f"mma {left}, {right}, {partial}")
+
     def multiply(self, left, right):
         key = self.rng.choice(self.sums)
         partial = self.variables[key]
         if self.odd(0.06):
-            alone = self.like(
-                partial, f"mma {left}, {right}, {self.zeros(self.total, partial.shape)}"
-            )
+            alone = self.mma(left, right, self.zeros(self.total, partial.shape))
             self.variables[key] = self.like(partial, f"sub {partial}, {alone}")
         else:
-            self.variables[key] = self.like(partial, f"mma {left}, {right}, {partial}")
+            self.variables[key] = self.mma(left, right, partial)
 
     def operand_shape(self, k_axis):
         """The left operand has K as axis 1, and the right as axis 0."""
@@ -246,7 +247,7 @@ class ProductNestWriter(OperandWriter):
         queries = self.load_invariant(self.element, (self.rows, self.k), 1)
         zeros = self.zeros(self.total, (self.rows, keys))
         right = self.load_operand(self.element, (self.k, keys), 1)
-        scores = self.like(zeros, f"mma {queries}, {right}, {zeros}")
+        scores = self.mma(queries, right, zeros)
         key = self.rng.choice(self.sums)
         if self.chance(0.8):
             highest = self.folded(scores, "max")
@@ -255,8 +256,7 @@ class ProductNestWriter(OperandWriter):
             self.add_to_rows(scores)
         weights = self.whole_numbers(scores, self.element)
         values = self.load_operand(self.element, (keys, self.columns), 0)
-        partial = self.variables[key]
-        self.variables[key] = self.like(partial, f"mma {weights}, {values}, {partial}")
+        self.variables[key] = self.mma(weights, values, self.variables[key])
 
     def store_sum(self):
         """A later statement may rescale the sum before the next iteration comes here."""

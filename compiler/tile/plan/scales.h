@@ -1,0 +1,42 @@
+/* The block-scaled products that tensor cores take as they are.
+ *
+ * Each scale multiplies a run of one row of the left factor, or of one column of the right. Every
+ * instruction covers 32 bytes along K, and so takes one, two or four scales for each row:
+ *
+ *     format   factors   scales   run
+ *     mxfp8    fp8       e8m0     32 elements, 32 bytes
+ *     mxfp4    e2m1      e8m0     32 elements, 16 bytes
+ *     nvfp4    e2m1      e4m3     16 elements,  8 bytes
+ *
+ * The plan sees only bytes. It counts K in them, and traces a factor of e2m1 back to the tile of
+ * bytes that holds its neighbours along K in pairs. */
+#ifndef KILN_TILE_PLAN_SCALES_H
+#define KILN_TILE_PLAN_SCALES_H
+
+#include "compiler/tile/plan/products.h"
+
+/* Of the bytes along K that one instruction covers. */
+#define SCALED_STEP_BITS 5
+
+struct ScaledFormat {
+    int pair_bits; /* 1 where a byte holds two elements */
+    Scalar scale;
+    int run_bits; /* of the bytes that share a scale */
+    MmaShape shape;
+    const char *warp_kind; /* the qualifiers of mma.sync */
+};
+
+/* Null if no instruction of the target takes these factors and scales. A longer run than the
+ * format's will do, since its scale can be repeated. */
+const ScaledFormat *scaled_format_find(const Job *job, Type factor, Type scale, int run_bits);
+
+/* Of a product with scales. */
+int scaled_run_bits(const Op *op);
+
+/* Fills in the format, the length of K and all four operands. */
+void scaled_trace_operands(const Plan *plan, const Op *op, MmaPlan *mma);
+
+/* The layout in which mma.sync takes the scales for this much of K. */
+Layout scaled_fragment_layout(const MmaPlan *mma, int side, const Layout *accumulator, int k_bits);
+
+#endif

@@ -1,0 +1,109 @@
+/* Decides which block-scaled products stay as they are, and prepares their operands. */
+#include "compiler/tile/rewrite/scaled.h"
+
+#include "compiler/tile/plan/scales.h"
+
+/* 1 in e8m0. */
+#define UNIT_SCALE 127
+/* Tile IR leaves negative scales of e4m3 undefined, and the instructions have no sign. But tileiras
+ * keeps the sign in products of up to this many sums, and cuTile's own tests rely on that. */
+#define MOST_SIGNED_SUM_BITS 8
+
+static bool is_fp4(const Op *tile) {
+    return tile->type->scalar == SCALAR_F4E2M1;
+}
+
+static int k_bits_of(const Op *left) {
+    return tile_field(left->type, left->type->rank - 1).count;
+}
+
+bool product_has_scales_or_fp4(const Op *op) {
+    return op->code == OP_MMA && (op->operands[3] || is_fp4(op->operands[0]));
+}
+
+const char *scaled_obstacle(const Job *job, const Op *op) {
+    if (!job_has(job, FEATURE_SCALED_MMA))
+        return "that takes scaled-mma, which needs a Blackwell target that ends in a or f";
+    if (op->type->scalar != SCALAR_F32)
+        return "the instructions sum only in f32; use that";
+    Type factor = is_fp4(op->operands[0]) ? op->operands[1]->type : op->operands[0]->type;
+    int k_bits = k_bits_of(op->operands[0]);
+    if (k_bits - (type_bits(factor) == 4) < SCALED_STEP_BITS)
+        return "the instructions take 32 bytes along K; use tiles with a longer K";
+    const Op *scale = op->operands[3];
+    if (scale && !scaled_format_find(job, factor, scale->type, scaled_run_bits(op)))
+        return "the instructions take a scale of e8m0 for 32 elements, or for fp4 one of e4m3 for "
+               "16; use one of those";
+    if (scale && scale->type->scalar == SCALAR_F8E4M3 &&
+        tile_bits(op->type) <= MOST_SIGNED_SUM_BITS)
+        return "so small a product keeps the signs of its scales; use larger tiles";
+    return NULL;
+}
+
+static Type with_extent(Job *job, Type type, Type element, unsigned axis, int64_t extent) {
+    int64_t shape[3];
+    for (unsigned each = 0; each < type->rank; each++)
+        shape[each] = each == axis ? extent : type->shape[each];
+    return type_tile(job, element, type->rank, shape);
+}
+
+static Value swap_last_axes(Builder *builder, Value tile) {
+    unsigned rank = tile->type->rank;
+    Integers *order = integers_create(builder->job, rank, NULL);
+    int64_t shape[3];
+    for (unsigned axis = 0; axis < rank; axis++) {
+        order->items[axis] = axis + 2 < rank ? axis : 2 * rank - 3 - axis;
+        shape[axis] = tile->type->shape[order->items[axis]];
+    }
+    Op request = {.code = OP_PERMUTE, .operands = &tile, .operand_count = 1, .integers = order};
+    request.type = type_tile(builder->job, type_element(tile->type), rank, shape);
+    return build_op(builder, &request);
+}
+
+/* Whether this bit of the tile's index chooses a half of the bytes that it was unpacked from. */
+static bool is_unpacked_along(const Op *tile, Bit bit) {
+    for (; op_only_rearranges(tile) && bit != NO_BIT; tile = tile->operands[0]) {
+        BitMap map = bitmap_of_operand(tile, 0);
+        bit = map.to[bit];
+    }
+    return tile->code == OP_REPACK && bit == 0 && type_bits(tile->operands[0]->type) == 8;
+}
+
+/* The same elements, by way of bytes that hold neighbours along the last axis. */
+static Value pack_and_unpack(Builder *builder, Value tile) {
+    Job *job = builder->job;
+    int64_t count = (int64_t)type_element_count(tile->type);
+    Type line = type_tile(job, TYPE(F4E2M1), 1, &count);
+    Value bytes =
+        build_rearranged(builder, OP_REPACK, type_tile(job, TYPE(I8), 1, (int64_t[]){count / 2}),
+                         build_rearranged(builder, OP_RESHAPE, line, tile));
+    return build_rearranged(builder, OP_RESHAPE, tile->type,
+                            build_rearranged(builder, OP_REPACK, line, bytes));
+}
+
+static Value pair_along_k(Builder *builder, Value factor, unsigned side) {
+    if (is_unpacked_along(factor,
+                          (Bit)tile_field(factor->type, factor->type->rank - 1 - side).first))
+        return factor;
+    if (side == 0)
+        return pack_and_unpack(builder, factor);
+    return swap_last_axes(builder, pack_and_unpack(builder, swap_last_axes(builder, factor)));
+}
+
+void scaled_prepare(Builder *builder, Value *operands) {
+    Job *job = builder->job;
+    bool has_pairs = is_fp4(operands[0]) && is_fp4(operands[1]);
+    for (unsigned side = 0; side < 2; side++) {
+        Type type = operands[side]->type;
+        /* The scaled instruction for fp4 is twice as fast as the one with no scales. */
+        if (!operands[3 + side])
+            operands[3 + side] = build_constant(
+                builder, with_extent(job, type, TYPE(F8E8M0), type->rank - 1 - side, 1),
+                UNIT_SCALE);
+        if (has_pairs)
+            operands[side] = pair_along_k(builder, operands[side], side);
+        else if (is_fp4(operands[side]))
+            operands[side] = build_convert(builder, type_with_element(job, type, TYPE(F8E4M3)), 0,
+                                           operands[side]);
+    }
+}
