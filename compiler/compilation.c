@@ -25,13 +25,8 @@ static size_t at_most(size_t value, size_t limit) {
 
 Compilation *compilation_create(const CompileOptions *options) {
     Compilation *compilation = calloc(1, sizeof(Compilation));
-    if (!compilation)
-        return NULL;
-    Job *job = &compilation->job;
-    job_init(job, options);
-    /* A reader may ask what the target has. Only lowering needs there to be one. */
-    job->target = target_find(options->arch ? options->arch : "");
-    job->features = job->target ? target_features(job->target, options->disabled_features) : 0;
+    if (compilation)
+        job_init(&compilation->job, options);
     return compilation;
 }
 
@@ -49,6 +44,13 @@ const CompileError *compilation_error(const Compilation *compilation) {
     return &compilation->job.error;
 }
 
+/* A reader may ask what the target has. But only lowering needs there to be one, so a caller may
+ * choose it in between. */
+static void find_target(Job *job) {
+    job->target = target_find(job->options.arch ? job->options.arch : "");
+    job->features = job->target ? target_features(job->target, job->options.disabled_features) : 0;
+}
+
 bool compilation_read(Compilation *compilation, const char *name, const void *bytes, size_t size) {
     Job *job = &compilation->job;
     if (setjmp(job->escape))
@@ -56,6 +58,7 @@ bool compilation_read(Compilation *compilation, const char *name, const void *by
     job->text_limit_bytes =
         at_most(LIMIT_OUTPUT_BYTES + LIMIT_OUTPUT_GROWTH * size, job->text_limit_bytes);
     job->code_arena = ARENA_INPUT_CODE;
+    find_target(job);
     Module *module = format_read(job, name, bytes, size);
     verify_module(job, module);
     arena_empty(job, ARENA_SCRATCH);
@@ -97,6 +100,7 @@ bool compilation_convert(Compilation *compilation, IrForm form, CompileBytes *co
 }
 
 static void require_target(Job *job) {
+    find_target(job);
     if (job->target)
         return;
     const char *arch = job->options.arch ? job->options.arch : "";

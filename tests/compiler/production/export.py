@@ -13,7 +13,8 @@ from pathlib import Path
 
 from production import no_gpu
 
-MULTIPROCESSORS = {"sm_80": 108, "sm_90": 132, "sm_100": 148}  # A100, H100 and B200
+# A100, H100, B200 and RTX 5090.
+MULTIPROCESSORS = {"sm_80": 108, "sm_90": 132, "sm_100": 148, "sm_120": 170}
 MANIFEST = "modules.json"
 
 
