@@ -1,4 +1,4 @@
-"""Removes or weakens each wait, fence, commit, barrier and arrival of a PTX text in turn.
+"""Removes or weakens each wait, fence, commit, barrier, arrival and allocation of a PTX text.
 
 ptxsim must find a fault in every mutant. One that survives shows either a gap in ptxsim or an
 instruction that the kernel does not need:
@@ -16,6 +16,7 @@ from support.running import KernelError
 SYNCHRONISATION = re.compile(
     r"(?<![\w.$%:])"
     r"(bar\.|barrier\.|membar\.|fence\.|wgmma\.(fence|commit|wait)|setmaxnreg\.dec"
+    r"|tcgen05\.(alloc|dealloc|commit|wait|fence)"
     r"|mbarrier\.(arrive|expect_tx|try_wait|test_wait)"
     r"|cp\.async\.(bulk\.)?(commit|wait)|cp\.async\.mbarrier)[^;]*;"
 )

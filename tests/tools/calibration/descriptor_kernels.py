@@ -61,3 +61,24 @@ def store_box(tensor, given, corner, OPERATION: Int):
         tensor.atomic_max(corner, box)
     else:
         tensor.atomic_xor(corner, box)
+
+
+@triton.jit
+def scales_of(packed, at, ROWS: Int, COUNT: Int):
+    """Each 128 rows of 4 scales are 512 bytes, in the order that tcgen05.cp wants."""
+    chunks = packed.load([0, 0, at, 0, 0]).reshape(ROWS // 128, COUNT // 4, 32, 4, 4)
+    return chunks.trans(0, 3, 2, 1, 4).reshape(ROWS, COUNT)
+
+
+@triton.jit
+def scaled_product(a, b, c, a_scales, b_scales, TYPE: Int):
+    M: Int = a.block_shape[0]
+    N: Int = b.block_shape[0]
+    COUNT: Int = 4 * a_scales.block_shape[2]
+    total = tl.zeros((M, N), tl.float32)
+    for i in range(a.shape[1] // a.block_shape[1]):
+        left, right = a.load([0, i * a.block_shape[1]]), b.load([0, i * b.block_shape[1]])
+        rows = scales_of(a_scales, i * (COUNT // 4), M, COUNT)
+        columns = scales_of(b_scales, i * (COUNT // 4), N, COUNT)
+        total = tl.dot_scaled(left, rows, TYPE, right.T, columns, TYPE, total)
+    tl.store(c + places_of(total), total)

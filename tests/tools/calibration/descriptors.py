@@ -9,7 +9,8 @@ from support.running import Outcome, TensorMap, run_ptx
 from calibration.peers import Triton
 
 TYPES = {"float16": "fp16", "float32": "fp32", "uint8": "u8", "int16": "i16", "int32": "i32"}
-TYPES |= {"uint32": "u32", "int64": "i64"}
+TYPES |= {"uint32": "u32", "int64": "i64", "int8": "i8", "bfloat16": "bf16"}
+TYPES |= {"float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5"}
 SWIZZLE_BYTES = [0, 32, 64, 128]
 
 
@@ -34,6 +35,11 @@ def type_of(argument: object) -> str | list[str]:
     return ["i32"] * len(argument) if isinstance(argument, tuple) else "i32"
 
 
+def as_stored(array: np.ndarray) -> np.ndarray:
+    """Neither files nor maps have types for floats of 8 bits."""
+    return array.view(np.uint8) if array.dtype.name.startswith("float8") else array
+
+
 class DescriptorKernel:
     """`name` is MODULE.KERNEL. `options` are Triton's, and upper-case ones are constants."""
 
@@ -56,6 +62,8 @@ class DescriptorKernel:
             self.places.append(len(self.words))
             if isinstance(argument, Descriptor):
                 self.add_descriptor(argument, next(maps))
+            elif isinstance(argument, np.ndarray):
+                self.words.append(as_stored(argument))
             else:
                 self.words += argument if isinstance(argument, tuple) else [argument]
         scratch = np.zeros(max(1, self.reply["scratch"] * math.prod(self.grid)), np.uint8)
@@ -63,7 +71,7 @@ class DescriptorKernel:
 
     def add_descriptor(self, given: Descriptor, wanted: dict) -> None:
         """The compiler chooses the box and the swizzle. The shape and strides follow the map."""
-        array, swizzle = given.array, SWIZZLE_BYTES[wanted["swizzle"]]
+        array, swizzle = as_stored(given.array), SWIZZLE_BYTES[wanted["swizzle"]]
         self.words.append(TensorMap(array, wanted["block_size"], swizzle, given.fill, given.shape))
         self.words += given.shape or array.shape
         self.words += [stride // array.itemsize for stride in array.strides]

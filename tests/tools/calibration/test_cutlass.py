@@ -1,18 +1,13 @@
 """CUTLASS's Hopper products give NumPy's answer on ptxsim. Its own host code makes their tensor
 maps, through the test driver."""
 
-import os
-import subprocess
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
-from driver import FOLDER, driver_environment
 from support.mutation import survivors
 from support.running import KernelError
 
-from calibration.peers import cutlass_flags, require_nvcc
+from calibration.cutlass_product import CutlassProduct
 
 pytestmark = pytest.mark.long
 
@@ -24,33 +19,13 @@ class Gemm:
     tile_rows: int
     cluster: tuple[int, int]
     k: int = 328
-    folder: Path = Path()
 
     def build(self, folder):
-        self.folder = folder
         values = [self.schedule, self.epilogue, self.tile_rows, *self.cluster]
         names = ["SCHEDULE", "EPILOGUE", "TILE_M", "CLUSTER_M", "CLUSTER_N"]
-        command = [require_nvcc(), "-std=c++17", "-gencode=arch=compute_90a,code=compute_90a"]
-        command += [f"-D{name}={value}" for name, value in zip(names, values, strict=True)]
-        command += [*cutlass_flags(), "-DNDEBUG", "-DCUTLASS_ENABLE_DIRECT_CUDA_DRIVER_CALL"]
-        command += ["-shared", "-Xcompiler=-fPIC", "-nodlink", f"-L{FOLDER}", "-lcuda", "--keep"]
-        source = Path(__file__).with_name("gemm.cu")
-        subprocess.run([*command, source, "-o", "gemm.so"], cwd=folder, check=True)
-
-    @property
-    def ptx(self):
-        return (self.folder / "gemm.ptx").read_text()
-
-    def run(self, ptx, **knobs):
-        (self.folder / "run.ptx").write_text(ptx)
-        command = [sys.executable, "-m", "calibration.cutlass_launcher", self.folder / "gemm.so"]
-        command += [self.folder / "run.ptx", *map(str, [self.k, *self.cluster])]
-        environment = os.environ | driver_environment(devices="sm_90", **knobs)
-        environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
-        if "test driver: gemm" in done.stderr:
-            raise KernelError(done.stderr)
-        assert done.returncode == 0, done.stderr
+        macros, words = dict(zip(names, values, strict=True)), [self.k, *self.cluster]
+        product = CutlassProduct(folder, "gemm.cu", 90, macros, "cutlass_launcher", words)
+        self.ptx, self.run = product.ptx, product.run
 
     def run_leniently(self, ptx, seed=0):
         self.run(ptx, seed=seed, warpgroup_release=1)

@@ -107,7 +107,11 @@ static CUresult launch(const CUlaunchConfig *config, CUfunction function, void *
     if (result || current_context()->fault)
         return result;
     log_launch(config, function);
+    const char *counts = getenv("CUDA_TEST_COUNTS");
+    request.counts = counts ? fopen(counts, "w") : NULL;
     result = simulate(&request, arguments);
+    if (request.counts)
+        fclose(request.counts);
     return result ? result : kernel_fault(function, arguments);
 }
 

@@ -46,7 +46,7 @@ static void run_allocate(Warp *warp, const Instruction *in, LaneMask lanes) {
     if (!warp->pair_meeting) {
         uint32_t first_column = 0;
         if (warp->launch->current->op->block_count == 2 && warp->launch->is_strict)
-            locate_block(warp, 0, peer_block(warp, 0)->shared.address);
+            check_started(warp, 0, peer_block(warp, 0));
         if (!allocate_tensor_memory(warp, uniform_operand(warp, in, 1), &first_column)) {
             suspend(warp, in, ALL_LANES);
             return;
@@ -200,6 +200,8 @@ static void copy_in_block(Warp *warp, unsigned lane, const Instruction *in, Bloc
         fail(warp, lane, SIM_FAULT_MISALIGNED,
              "misaligned access: a copy starts at lane 0 and a multiple of 4 columns");
     SharedMatrix from = tcgen05_matrix(warp, lane, block, 1);
+    counts_add_form(warp->launch, "a copy's source: swizzle %u",
+                    from.row_bytes == MATRIX_CHUNK_BYTES ? 0 : from.row_bytes);
     Accessor reader = tensor_issue_accessor(warp, lane);
     note_shared_user(block, reader.stamp);
     TensorAccess writer = {reader};
@@ -229,7 +231,7 @@ static void run_copy(Warp *warp, const Instruction *in, LaneMask lanes) {
 static void run_commit(Warp *warp, const Instruction *in, LaneMask lanes) {
     EACH_LANE(lane, lanes) {
         uint64_t address = address_operand(warp, lane, in, 0);
-        fence_before_sync(warp, 1U << lane);
+        warp->launch->time++;
         Stamp commit = lane_accessor(warp, lane, TRACK_TENSOR_OPERATIONS, ACCESS_READ).stamp;
         EACH_LANE(rank, destination_blocks(warp, lane, in, 1)) {
             uint64_t target = (address & ~(uint64_t)UINT32_MAX) | address_in_block(address, rank);

@@ -74,6 +74,8 @@ SharedMatrix tcgen05_matrix(Warp *warp, unsigned lane, const Block *block, unsig
         matrix.row_bytes = 128;
         matrix.swizzles_32_bytes = true;
     }
+    if (matrix.base_offset && swizzle)
+        counts_add_form(warp->launch, "a base offset");
     return matrix;
 }
 
@@ -167,15 +169,18 @@ static void read_from_shared(TensorProduct *product, Block *block, unsigned side
     require(product,
             matrix.swizzles_32_bytes == (matrix.transposed && product->packings[side].bits == 32),
             "a transposed tf32 needs the swizzle of 32 bytes at a time, which nothing else takes");
+    counts_add_form(product->warp->launch, "%c: %u elements in 16 bytes, %s-major, swizzle %u",
+                    "AB"[side], product -> packings[side].per_chunk, matrix.transposed ? "MN" : "K",
+                    matrix.row_bytes == MATRIX_CHUNK_BYTES ? 0 : matrix.row_bytes);
     read_shared_matrix(&product->reader.accessor, &matrix, product->packings[side], lines);
     note_shared_user(block, product->reader.accessor.stamp);
 }
 
-/* The address of D or A. No compiler is known to give either a column that 8 does not divide. */
+/* The address of D or A. No compiler is known to give either a column that 4 does not divide. */
 static TensorAddress matrix_address(const TensorProduct *product, unsigned index) {
     TensorAddress at = tensor_address(product->warp, product->lane, product->in, index);
     bool has_half_lanes = product->blocks == 1 && product->rows == 64;
-    if ((at.lane && !(has_half_lanes && at.lane == BAND_LANES)) || at.column % 8)
+    if ((at.lane && !(has_half_lanes && at.lane == BAND_LANES)) || at.column % 4)
         fail(product->warp, product->lane, SIM_FAULT_MISALIGNED,
              "misaligned access: this matrix cannot start at lane %u, column %u of tensor memory",
              at.lane, at.column);
@@ -253,6 +258,8 @@ static void scale_line(const TensorProduct *product, unsigned side, TensorCell s
 static uint32_t access_scales(TensorProduct *product, Block *block, unsigned side, unsigned lines) {
     TensorAddress at =
         tensor_address(product->warp, product->lane, product->in, OPERAND_SCALES + side);
+    /* CUTLASS keeps the number of the first byte in the top two bits, which hardware ignores. */
+    at.lane &= product->warp->launch->is_strict ? UINT16_MAX : UINT16_MAX >> 2;
     if (at.lane || at.column % 2)
         fail(product->warp, product->lane, SIM_FAULT_MISALIGNED,
              "misaligned access: scales start at lane 0 and an even column");
@@ -331,7 +338,10 @@ static bool is_lane_disabled(const TensorProduct *product, const Block *block, u
     if (group_size(product->in, 4) != 4 * product->blocks)
         fail(product->warp, product->lane, SIM_FAULT_PTX, "the mask has 4 words for each block");
     Register word = group(product->in, 4)[block->rank % product->blocks * 4 + lane / 32];
-    return need(product->warp, word, product->lane, "a mask of lanes") >> lane % 32 & 1;
+    bool is_disabled = need(product->warp, word, product->lane, "a mask of lanes") >> lane % 32 & 1;
+    if (is_disabled)
+        counts_add_form(product->warp->launch, "a mask of lanes");
+    return is_disabled;
 }
 
 static void sum_lane(const TensorProduct *product, const Line *a, const Line *b, unsigned count,
@@ -371,11 +381,36 @@ static void multiply_in_block(TensorProduct *product, Block *block, TensorAddres
     }
 }
 
+static void add_forms(const TensorProduct *product, TensorAddress sums) {
+    static const char *const SUMS[] = {"f16", "f32", "s32"};
+    Launch *launch = product->warp->launch;
+    const char *kind = product->kind->name + 2;
+    const char *a = product->packings[0].type->name;
+    const char *b = product->packings[1].type->name;
+    const char *scales = product->descriptor >> 23 & 1 ? " by ue8m0" : " by ue4m3";
+    counts_add_form(launch, "kind %s: %.4s x %.4s%s in %s", kind, a, b,
+                    product->scale_count ? scales : "", SUMS[product->sum_type]);
+    unsigned columns = product->columns / product->blocks;
+    const char *shape = product->scale_count ? "scaled shape" : "shape";
+    counts_add_form(launch, "%s: %u x %u rows, N a multiple of %u", shape, product->blocks,
+                    product->rows, product->blocks * (columns % 16 ? 8 : 16));
+    if (sums.lane)
+        counts_add_form(launch, "sums from lane %u", sums.lane);
+    if (a_is_in_tensor_memory(product))
+        counts_add_form(launch, "A: kind %s in tensor memory, %u x %u rows", kind, product->blocks,
+                        product->rows);
+    if (product->descriptor & (SATURATE | NEGATE))
+        counts_add_form(launch, product->descriptor & SATURATE ? "saturation" : "negation");
+    if (adding_operand(product) + 1 < product->in->group_count)
+        counts_add_form(launch, "scaled sums");
+}
+
 static void multiply(Warp *warp, unsigned lane, const Instruction *in) {
     Block *blocks = warp->block->cluster->blocks;
     uint32_t ranks = tensor_blocks(warp, lane);
     TensorProduct *product = decode_product(warp, lane, in);
     TensorAddress sums = matrix_address(product, OPERAND_D);
+    add_forms(product, sums);
     uint64_t shape = (product->rows << 9 | product->columns) << 7 | product->kind->depth;
     product->reader = (TensorAccess){tensor_issue_accessor(warp, lane),
                                      shape << 32 | sums.lane << 16 | sums.column};

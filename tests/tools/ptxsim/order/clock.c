@@ -20,7 +20,6 @@ static uint32_t agent_count(const Launch *launch, Track track) {
     case TRACK_COPIES_FENCED:
         return has_async_proxy ? warps * WARP_SIZE : 0;
     case TRACK_TENSOR_OPERATIONS:
-    case TRACK_TENSOR_ISSUES:
         return module->uses_tensor_memory ? warps * WARP_SIZE : 0;
     case TRACK_TENSOR_LOADS:
     case TRACK_TENSOR_STORES:

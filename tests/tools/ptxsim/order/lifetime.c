@@ -22,11 +22,13 @@ void note_shared_user(Block *block, Stamp stamp) {
     block->users.items[at] = stamp;
 }
 
-static bool has_started(const View *view, const Block *block) {
-    for (uint32_t i = 0; i < view->launch->warp_count; i++)
-        if (known_time(view, TRACK_PROGRESS, block->warps[i].agent) >= block->cluster->start_time)
-            return true;
-    return false;
+void check_started(Warp *warp, unsigned lane, const Block *block) {
+    View view = lane_view(warp, lane);
+    for (uint32_t i = 0; i < warp->launch->warp_count; i++)
+        if (known_time(&view, TRACK_PROGRESS, block->warps[i].agent) >= block->cluster->start_time)
+            return;
+    fail(warp, lane, SIM_FAULT_KERNEL,
+         "the block of rank %u may not have started: no barrier.cluster comes first", block->rank);
 }
 
 /* The block whose shared memory a 32-bit address is in, which this thread must be free to use. */
@@ -45,14 +47,10 @@ Block *locate_block(Warp *warp, unsigned lane, uint64_t address) {
     if (!block->live_warps)
         fail(warp, lane, SIM_FAULT_KERNEL,
              "the block of rank %u has exited, and its shared memory is gone", block->rank);
-    Accessor user = lane_accessor(warp, lane, TRACK_PROGRESS, ACCESS_READ);
-    if (!has_started(&user.view, block))
-        fail(warp, lane, SIM_FAULT_KERNEL,
-             "the block of rank %u may not have started: no barrier.cluster comes first",
-             block->rank);
+    check_started(warp, lane, block);
     /* A copy's use ends when it signals its mbarrier, which is noted apart. */
     if (!in->op->signals_mbarrier)
-        note_shared_user(block, user.stamp);
+        note_shared_user(block, lane_accessor(warp, lane, TRACK_PROGRESS, ACCESS_READ).stamp);
     return block;
 }
 

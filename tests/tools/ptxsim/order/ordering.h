@@ -31,7 +31,6 @@ typedef enum {
     TRACK_COPIES_FENCED,
     TRACK_MAPS_FENCED,       /* its writes that are released to the tensormap proxy */
     TRACK_TENSOR_OPERATIONS, /* tcgen05.mma and .cp */
-    TRACK_TENSOR_ISSUES,     /* the same once they are in the pipeline, though not yet over */
     /* An entry for each warp. */
     TRACK_MULTIPLIES, /* wgmma's reads of shared memory */
     TRACK_TENSOR_LOADS,
@@ -47,8 +46,8 @@ typedef enum {
 /* The tracks that a synchronising operation passes on, as a bit for each. */
 enum {
     ORDER_ALL = (1 << TRACK_COUNT) - 1,
-    ORDER_TENSOR = 1 << TRACK_TENSOR_OPERATIONS | 1 << TRACK_TENSOR_ISSUES |
-                   1 << TRACK_TENSOR_LOADS | 1 << TRACK_TENSOR_STORES,
+    ORDER_TENSOR =
+        1 << TRACK_TENSOR_OPERATIONS | 1 << TRACK_TENSOR_LOADS | 1 << TRACK_TENSOR_STORES,
     ORDER_EXECUTION = ORDER_TENSOR | 1 << TRACK_PROGRESS | 1 << TRACK_PHASES | 1 << TRACK_BARRIERS,
     ORDER_ALL_BUT_WRITES = ORDER_ALL & ~(1 << TRACK_WRITES),
 };

@@ -24,6 +24,7 @@ void order_after_read(Warp *warp, unsigned lane, const Place *place, bool acquir
 void order_before_write(Warp *warp, unsigned lane, const Place *place, bool releases);
 
 /* lifetime.c */
+void check_started(Warp *warp, unsigned lane, const Block *block);
 Block *locate_block(Warp *warp, unsigned lane, uint64_t address);
 void note_shared_user(Block *block, Stamp stamp);
 void end_block(Warp *warp, unsigned lane);

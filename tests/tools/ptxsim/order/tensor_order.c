@@ -35,8 +35,6 @@ Accessor tensor_issue_accessor(Warp *warp, unsigned lane) {
     warp->launch->time++;
     Accessor accessor = lane_accessor(warp, lane, TRACK_TENSOR_OPERATIONS, ACCESS_ASYNC_PROXY);
     accessor.view = fenced_view(warp, lane);
-    if (!warp->launch->is_strict)
-        fence_before_sync(warp, 1U << lane);
     return accessor;
 }
 
@@ -44,27 +42,21 @@ static uint32_t *waited_time(Warp *warp, Track track) {
     return &warp->tensor_waits[track - TRACK_TENSOR_LOADS];
 }
 
-static bool is_product(const Launch *launch, const Stamp *stamp) {
-    return mentions(launch->module->code.items[stamp->pc].op, ".mma");
+static bool same_agent(const Stamp *a, const Stamp *b) {
+    return a->track == b->track && a->warp == b->warp && a->lanes == b->lanes;
 }
 
-/* The manual orders a product after a copy, and after a product of its own chain. CUTLASS and
- * Triton also copy scales over those that an earlier product reads, and have no other way. They
- * rely on the order of all products too, which a strict launch does not. */
+/* One thread's product follows its copies, the products of its chain, and the reads of any other
+ * product. CUTLASS and Triton also copy scales over those that an earlier product reads. Only a
+ * launch that is not strict takes all products and copies to run in the order of their issue. */
 static bool is_pipelined(const TensorAccess *now, const View *view, const Stamp *earlier,
                          uint64_t chain) {
     const Stamp *stamp = &now->accessor.stamp;
-    const Launch *launch = view->launch;
     if (stamp->track != TRACK_TENSOR_OPERATIONS || earlier->track != TRACK_TENSOR_OPERATIONS)
         return false;
-    bool same_thread = earlier->warp == stamp->warp && earlier->lanes == stamp->lanes;
-    if (!same_thread && !view_knows(view, earlier, TRACK_TENSOR_ISSUES))
-        return false;
-    if (!launch->is_strict || (chain && chain == now->chain))
-        return true;
-    if (is_product(launch, earlier))
-        return !now->chain && !(earlier->access & ACCESS_WRITE);
-    return true;
+    if (!view->launch->is_strict)
+        return view_knows(view, earlier, TRACK_PROGRESS);
+    return same_agent(earlier, stamp) && (!chain || chain == now->chain);
 }
 
 static bool is_ordered(const TensorAccess *now, const View *view, const Stamp *earlier,
@@ -111,10 +103,6 @@ void check_tensor_history(const TensorAccess *now, const TensorHistory *history,
             check_order(now, &history->reads[i], 0, at);
 }
 
-static bool same_agent(const Stamp *a, const Stamp *b) {
-    return a->track == b->track && a->warp == b->warp && a->lanes == b->lanes;
-}
-
 void record_tensor_history(const TensorAccess *now, TensorHistory *history) {
     const Stamp *stamp = &now->accessor.stamp;
     if (stamp->access & ACCESS_WRITE) {
@@ -143,9 +131,6 @@ void wait_for_tensor_moves(Warp *warp, Track track) {
 /* A load or store belongs to all 32 lanes, so each must fence it. */
 void fence_before_sync(Warp *warp, LaneMask lanes) {
     Cluster *cluster = warp->block->cluster;
-    uint32_t now = ++warp->launch->time;
-    EACH_LANE(lane, lanes)
-        *own_time(cluster, TRACK_TENSOR_ISSUES, agent_of(warp, lane)) = now;
     warp->tensor_fenced_lanes |= lanes;
     if (warp->tensor_fenced_lanes == ALL_LANES)
         for (Track track = TRACK_TENSOR_LOADS; track <= TRACK_TENSOR_STORES; track++)
