@@ -212,6 +212,8 @@ static int run_source(Request *request, const void *source, size_t size) {
                            request->path);
     /* The simulator runs the code that Tile IR's launchers would get, and they give none. */
     request->options.dynamic_shared = !bytecode_has_magic(source, size);
+    if (is_on(request, "sim"))
+        request->options.arch = sim_target(request->arch);
     Compilation *compilation = compilation_create(&request->options);
     if (!compilation)
         return local_error(EXIT_OTHER, "out of memory");

@@ -283,6 +283,30 @@ static bool unroll(Rebuild *rebuild, const Op *op) {
     return true;
 }
 
+/* Whether a branch in the region leaves the loop around it, or starts its next iteration. */
+static bool branches_out(const Region *region) {
+    FOR_EACH_OP(op, region) {
+        for (unsigned i = 0; op->code == OP_IF && i < 2; i++) {
+            Opcode ending = op->regions[i].last->code;
+            if (ending == OP_BREAK || ending == OP_CONTINUE || branches_out(&op->regions[i]))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* cuTile wraps a function that may return early in such a loop, even where it turns out not to. */
+static bool open_single_pass(Rebuild *rebuild, const Op *op) {
+    const Region *body = &op->regions[0];
+    if (!rebuild->builder->optimise || body->last->code != OP_BREAK || branches_out(body))
+        return false;
+    map_all(rebuild, body->arguments, rebuild_operands(rebuild, op), body->argument_count);
+    Value *values = splice_region(rebuild, body, OP_BREAK);
+    if (values)
+        map_all(rebuild, op->results, values, op->result_count);
+    return true;
+}
+
 static bool still_holds(const Builder *builder, const KnownValue *known) {
     if (!known->value || !known->region->is_open)
         return false;
@@ -322,7 +346,7 @@ static bool rewrite(Rebuild *rebuild, Op *op) {
         return take_constant_branch(rebuild, op);
     case OP_FOR:
     case OP_LOOP:
-        if (op->code == OP_FOR && unroll(rebuild, op))
+        if (op->code == OP_FOR ? unroll(rebuild, op) : open_single_pass(rebuild, op))
             return true;
         if (frame->is_wrapped)
             copy_loop_of_wrapped_callee(rebuild, op);

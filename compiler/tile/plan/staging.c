@@ -12,8 +12,7 @@
 bool load_pads_with_zeros(const Op *load) {
     if (load->code == OP_LOAD_VIEW) {
         Padding padding = load->operands[0]->mode;
-        bool has_zero = load->type->scalar != SCALAR_F8E8M0;
-        return padding == PADDING_NONE || (padding == PADDING_ZERO && has_zero);
+        return padding == PADDING_NONE || padding == PADDING_ZERO;
     }
     const Op *padding = load->operands[2];
     return !padding || (value_is_constant(padding) && padding->immediate == 0);

@@ -72,23 +72,10 @@ static bool stays_scaled(Job *job, const Op *op) {
     return !obstacle;
 }
 
-/* e8m0 has no zero, so its zero padding is a byte of zeros. That is what a view with no padding
- * gives after this pass, and then asynchronous copies can make it. */
-static bool drop_padding_of_scales(Rebuild *rebuild, Op *op) {
-    if (op->code != OP_TILED_VIEW || op->type->scalar != SCALAR_F8E8M0 ||
-        op->mode != PADDING_ZERO || !job_has(rebuild->builder->job, FEATURE_SCALED_MMA))
-        return false;
-    Op request = *op;
-    request.operands = rebuild_operands(rebuild, op);
-    request.mode = PADDING_NONE;
-    rebuild->map[op->id] = build_op(rebuild->builder, &request);
-    return true;
-}
-
 static bool rewrite(Rebuild *rebuild, Op *op) {
     Builder *builder = rebuild->builder;
     if (!needs_rewrite(builder->job, op))
-        return drop_padding_of_scales(rebuild, op);
+        return false;
     Op request = *op;
     Value *operands = request.operands = rebuild_operands(rebuild, op);
     if (stays_scaled(builder->job, op)) {
