@@ -68,8 +68,8 @@ def maps_in(reply):
     return [each["map"] for each in reply["kernels"][0]["params"] if each["role"] == "tensor_map"]
 
 
-def compile_with_maps(connection, source, **options):
-    return compile_kernel(connection, source, "sm_90a", **options | {"host_maps": True})
+def compile_with_maps(connection, source, target="sm_90a", **options):
+    return compile_kernel(connection, source, target, **options | {"host_maps": True})
 
 
 def product_source(rows=64, n=64, hints="", left=""):
@@ -79,13 +79,13 @@ def product_source(rows=64, n=64, hints="", left=""):
 class HostProduct(Product):
     """With `is_mixed`, the left operand's stride is computed, so the block must build that map."""
 
-    def __init__(self, connection, folder, is_mixed=False, **variant):
-        super().__init__(connection, folder, **variant)
+    def __init__(self, connection, folder, is_mixed=False, target="sm_90a", **variant):
+        super().__init__(connection, folder, target=target, **variant)
         source = product_source(**variant)
         if is_mixed:
             computed = "%even = and %any_stride, -2\n    %stride = assume_divisible %even"
             source = source.replace("%stride = assume_divisible %any_stride", computed)
-        self.reply = compile_with_maps(connection, source)
+        self.reply = compile_with_maps(connection, source, target)
         self.ptx = self.reply["output"].decode()
 
 
