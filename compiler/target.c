@@ -18,8 +18,8 @@ enum {
     BLACKWELL_F = BLACKWELL | FEATURE_TMA | FEATURE_HOST_MAPS,
     BLACKWELL_A = BLACKWELL_F | FEATURE_LARGE_SHARED,
     /* The chips from sm_100 to sm_110 have tensor memory. */
-    TENSOR_F = BLACKWELL_F | FEATURE_TCGEN05,
-    TENSOR_A = TENSOR_F | FEATURE_LARGE_SHARED | FEATURE_CLUSTERS,
+    TENSOR_F = BLACKWELL_F | FEATURE_TCGEN05 | FEATURE_ISSUER,
+    TENSOR_A = TENSOR_F | FEATURE_LARGE_SHARED | FEATURE_CLUSTERS | FEATURE_PAIRS,
     SM_120_F = BLACKWELL_F | FEATURE_SCALED_MMA,
     SM_120_A = BLACKWELL_A | FEATURE_SCALED_MMA,
 };
@@ -114,6 +114,10 @@ Features target_features(const Target *target, Features disabled) {
         disabled |= FEATURE_TMA;
     if (disabled & FEATURE_TMA)
         disabled |= FEATURE_OVERLAP | FEATURE_HOST_MAPS;
+    if (disabled & (FEATURE_TMA | FEATURE_TCGEN05))
+        disabled |= FEATURE_ISSUER;
+    if (disabled & (FEATURE_ISSUER | FEATURE_CLUSTERS))
+        disabled |= FEATURE_PAIRS;
     return target->features & ~disabled;
 }
 

@@ -29,6 +29,8 @@
     X(TMA, "tma", "tensor copies, started by warps that do nothing else")               \
     X(OVERLAP, "overlap", "a product that runs beside the next iteration's math")       \
     X(CLUSTERS, "clusters", "blocks that share one tile, where a hint asks for that")   \
+    X(ISSUER, "issuer", "a warp that only starts tcgen05's products, a tile ahead")     \
+    X(PAIRS, "pairs", "one tcgen05 product for two blocks of a cluster")                \
     X(REDUX, "redux", "integer reductions across a warp in one instruction")            \
     X(FP8_CONVERT, "fp8-convert", "conversions to and from fp8 in one instruction")     \
     X(HOST_MAPS, "host-maps", "tensor maps from a launcher that offers them")

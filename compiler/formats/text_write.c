@@ -154,9 +154,11 @@ static void put_op(Writer *writer, const Op *op, unsigned depth) {
     put_origin(writer, op->location);
     if (op_region_count(op))
         put_region(writer, &op->regions[0], depth);
-    if (op_region_count(op) == 2 && op->regions[1].first && !writer_omits(op->regions[1].first)) {
+    for (unsigned index = 1; index < op_region_count(op); index++) {
+        if (!op->regions[index].first || writer_omits(op->regions[index].first))
+            continue;
         put(writer, op->code == OP_IF ? " else" : " beside");
-        put_region(writer, &op->regions[1], depth);
+        put_region(writer, &op->regions[index], depth);
     }
     put_annotation(writer, op_region_count(op) ? NULL : op);
 }

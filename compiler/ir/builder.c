@@ -308,7 +308,9 @@ Region *builder_enter(Builder *builder, Op *op, const Type *types, uint32_t coun
         job_fail(builder->job, COMPILE_LIMIT, builder->location,
                  "regions nest deeper than the limit of %u; flatten the control flow",
                  LIMIT_NESTING);
-    Region *region = &op->regions[op->regions[0].owner ? 1 : 0];
+    Region *region = op->regions;
+    while (region->owner)
+        region++;
     region->owner = op;
     region->depth = ++builder->depth;
     region->is_open = true;

@@ -172,7 +172,9 @@ static inline const char *op_name(const Op *op) {
 static inline unsigned op_region_count(const Op *op) {
     if (!op_has(op, TRAIT_REGION))
         return 0;
-    return op->code == OP_IF || op->code == OP_ROLES ? 2 : 1;
+    if (op->code == OP_ROLES)
+        return 2 + (unsigned)op->immediate;
+    return op->code == OP_IF ? 2 : 1;
 }
 
 static inline bool op_is_loop(const Op *op) {

@@ -276,7 +276,7 @@ typedef enum {
     X(SLOT_READ, "slot_read", LEVEL_SCHEDULED, TRAIT_DROPPABLE, "buffer slot?", "", "The tile in the buffer. Each user reads it in the layout that it needs.") \
     X(CLUSTER_RANK, "cluster_rank", LEVEL_SCHEDULED, TRAIT_PURE, "", "bit:immediate", "One bit of the block's place in its cluster.") \
     X(SIGNAL, "signal", LEVEL_SCHEDULED, TRAIT_DROPPABLE, "", "empty:immediate", "A barrier for each slot of the roles' ring, which tells that it is full or else empty.") \
-    X(ROLES, "roles", LEVEL_SCHEDULED, REGION_OP, "full empty by_maps", "", "Sets up the signals. Then a producer runs the first region while consumers run the second.") \
+    X(ROLES, "roles", LEVEL_SCHEDULED, REGION_OP, "full empty by_maps", "issuer:immediate", "Sets up the signals. Then a producer runs the first region while consumers run the last, and any issuer the one between.") \
     X(WAIT, "wait", LEVEL_SCHEDULED, 0, "signal slot phase needs_fence?", "peek:immediate", "Waits until the slot's barrier has left this phase, and takes the slot unless it only peeks. The fence shows threads' writes to wgmma.") \
     X(ARRIVE, "arrive", LEVEL_SCHEDULED, 0, "signal slot when? bytes? by_maps", "after_reads:immediate", "Arrives at the slot's barrier, which is also to expect these bytes of tensor copies.") \
     X(MAP_FITS, "map_fits", LEVEL_SCHEDULED, TRAIT_DROPPABLE, "view", "", "Whether a tensor map can describe the view's extents and strides.") \
@@ -287,7 +287,9 @@ typedef enum {
     X(TENSOR_COPY, "tensor_copy", LEVEL_SCHEDULED, 0, "buffer load slot signal place", "", "As `copy_start`, through the load's tensor map. Its bytes count on the slot's barrier.") \
     X(TENSOR_STORE, "tensor_store", LEVEL_SCHEDULED, 0, "view tile place indices*", "", "Starts to store the tile that a `slot_read` names, through the view's tensor map.") \
     X(STORE_WAIT, "store_wait", LEVEL_SCHEDULED, 0, "buffer", "only_reads:immediate", "Waits until the last `tensor_store` has ended, or only until it has read this buffer and its map.") \
-    X(TENSOR_VARIABLE, "tensor_variable", LEVEL_SCHEDULED, TRAIT_DROPPABLE, "", "", "A variable in tensor memory, not yet set.") \
+    X(TENSOR_VARIABLE, "tensor_variable", LEVEL_SCHEDULED, TRAIT_DROPPABLE, "number?", "", "A variable in tensor memory, not yet set. With an issuer, it is among the set of sums with this number.") \
+    X(SUMS_ARRIVE, "sums_arrive", LEVEL_SCHEDULED, 0, "number", "done:immediate", "Tells the issuer that this set of sums is ready, or the consumers that it is done once the products so far have ended.") \
+    X(SUMS_WAIT, "sums_wait", LEVEL_SCHEDULED, 0, "number", "done:immediate", "Waits for that.") \
     X(RELAYOUT, "relayout", LEVEL_SCHEDULED, TRAIT_PURE, "tile", "", "The same tile, in registers in another layout.") \
     X(PRODUCT, "product", LEVEL_SCHEDULED, TRAIT_PURE, "left right accumulator left_scale? right_scale?", "unsigned unsigned_right saturate fast", "As `mma`, on operands that are not yet transposed, reshaped or broadcast.") \
     X(PRODUCT_START, "product_start", LEVEL_SCHEDULED, 0, "left right sums turn?", "unsigned unsigned_right saturate fast fenced overwrite:immediate", "Starts to add such a product to a variable. `left` may be a variable too. With `turn`, a phase that flips each time, a warpgroup first waits for its turn.") \

@@ -113,7 +113,6 @@ static inline void trace(Sweep *sweep, const Op *op) {
     case OP_CONTINUE:
         break;
     case OP_VARIABLE:
-    case OP_TENSOR_VARIABLE:
     case OP_REDUCE:
     case OP_SCAN:
     case OP_MAP:
@@ -142,7 +141,7 @@ static void find_roots(Sweep *sweep, const Region *region, const Op *loop) {
             add_feeder(sweep, region->owner, op);
         else if (op->code == OP_BREAK || op->code == OP_CONTINUE)
             add_feeder(sweep, loop, op);
-        else if (op->code == OP_SET)
+        else if (op->code == OP_SET && op->operands[0]->code == OP_VARIABLE)
             add_feeder(sweep, op->operands[0], op);
         else if (op->code == OP_ATOMIC_MEMORY)
             LIST_PUSH(sweep->job, sweep->atomics, op);

@@ -27,7 +27,11 @@ void lower_next_slot(Lowering *lowering, const Op *op) {
     uint32_t unit = slot_unit(ring);
     uint32_t end = unit * ring->stages;
     Value next = build_immediate(builder, OP_ADD, 0, tile_scalar(lowering, op->operands[1]), unit);
-    if (end & (end - 1)) {
+    if ((end & (end - 1)) && lowering->plan->tensor_memory) {
+        /* tcgen05 takes uniform registers, which have no minimum. */
+        Value is_end = build_immediate(builder, OP_EQ, 0, next, end);
+        next = build_select(builder, is_end, build_i32(builder, 0), next);
+    } else if (end & (end - 1)) {
         /* Before the ring's end, the difference wraps to a huge number. */
         Value wrapped = build_immediate(builder, OP_SUB, 0, next, end);
         next = build_flagged(builder, OP_MIN, FLAG_UNSIGNED, next, wrapped);
@@ -103,8 +107,13 @@ static void copy_slice(Lowering *lowering, const Op *load, const SharedTile *til
 /* The threads may be a producer's, and fewer than the plan's. */
 static Layout copy_layout(const Lowering *lowering, const Op *load) {
     const MemoryPlan *memory = plan_of(lowering->plan, load)->memory;
-    return layout_blocked(memory->order, tile_bits(load->type), memory_copy_bits(memory),
-                          lowering->plan->thread_bits);
+    Bit order[INDEX_BITS];
+    int count = 0;
+    for (int position = 0; position < tile_bits(load->type); position++) {
+        if (bit_mask(memory->order[position]) != memory->half_mask)
+            order[count++] = memory->order[position];
+    }
+    return layout_blocked(order, count, memory_copy_bits(memory), lowering->plan->thread_bits);
 }
 
 /* A producer role has few registers, so it copies two vectors at a time. But a gather of few
@@ -157,6 +166,9 @@ void lower_copy_start(Lowering *lowering, const Op *op) {
     announce_access(lowering, load, access_token(load), NULL);
     announce_shared(lowering, HAZARD_WILL_WRITE, &tile);
     Slice whole = {copy_layout(lowering, load)};
+    uint32_t half_mask = plan_of(lowering->plan, load)->memory->half_mask;
+    if (half_mask)
+        slice_shift_by_rank(lowering, &whole, half_mask, 1);
     Chunks chunks;
     chunks_walk(lowering, &chunks, &whole, (ChunkWalk){looped_bits(lowering, load, &whole.layout)});
     copy_slice(lowering, load, &tile, &chunks.slice);

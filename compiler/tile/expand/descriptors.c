@@ -39,7 +39,9 @@ Descriptor descriptor_of(Lowering *lowering, const Op *product, int side, bool i
          position++)
         groups.layout.thread[position] = NO_BIT;
 
-    int inner_bits = operand->is_k_major ? mma->k_bits : (side ? mma->columns : mma->rows).count;
+    int inner_bits = operand->is_k_major
+                         ? mma->k_bits
+                         : (side ? mma->columns : mma->rows).count - (operand->half_mask != 0);
     int row_log2 = smaller(inner_bits + tile->layout->element_log2, WIDEST_ROW_LOG2);
     uint32_t row_units = 1u << (row_log2 - DESCRIPTOR_UNIT_LOG2);
     uint32_t leading = operand->is_k_major ? 1 : (row_units << mma->k_bits) & DESCRIPTOR_FIELD_MASK;

@@ -32,6 +32,7 @@ void tile_expand(const Plan *plan, Module *module, Function *kernel) {
     signature->cluster_blocks = plan->limits.cluster_bits ? 1u << plan->limits.cluster_bits : 0;
     if (plan->roles) {
         signature->block[0] += 1u << PRODUCER_THREAD_BITS;
+        signature->block[0] += (uint32_t)plan->roles->has_issuer << LANE_BITS;
         /* The count of registers, which must not change, already makes room for the blocks. */
         signature->registers = roles_launch_registers(plan, plan->roles->blocks);
         signature->minimum_blocks = 1;

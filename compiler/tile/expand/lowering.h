@@ -42,7 +42,7 @@ typedef struct {
     Value thread_id;    /* within its role */
     /* Among consumers, that of the warp's first thread, which the assembler knows to be uniform. */
     Value warp_start;
-    bool is_producer;
+    bool is_producer;    /* or the issuer: a role that holds no tiles */
     Value is_first_warp; /* of its role */
     Global *maps;        /* the pool of tensor maps, and a flag for each place in it */
     Global *map_claims;

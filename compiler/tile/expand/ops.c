@@ -3,6 +3,7 @@
 
 #include "compiler/machine/machine.h"
 #include "compiler/tile/expand/hazards.h"
+#include "compiler/tile/expand/tensor_memory.h"
 #include "compiler/tile/expand/tiles.h"
 
 #define FIRST_DEPENDENT_LAUNCH_SM 90
@@ -112,6 +113,8 @@ static Expansion *const scheduled_ops[OP_COUNT] = {
     [OP_PRODUCT_WAIT] = lower_product_wait,
     [OP_VARIABLE] = lower_variable_op,
     [OP_TENSOR_VARIABLE] = lower_tensor_variable_op,
+    [OP_SUMS_ARRIVE] = lower_sums_arrive,
+    [OP_SUMS_WAIT] = lower_sums_wait,
     [OP_GET] = lower_variable_op,
     [OP_SET] = lower_variable_op,
     [OP_BARRIER] = lower_barrier,
@@ -192,6 +195,8 @@ void lower_op(Lowering *lowering, const Op *op) {
     default:
         lower_other(lowering, op);
     }
+    if (lowering->plan->tensor_memory)
+        tensor_memory_hand_over(lowering, op);
 }
 
 void lower_region(Lowering *lowering, const Region *region) {

@@ -2,7 +2,7 @@
 #ifndef KILN_TILE_EXPAND_OPS_H
 #define KILN_TILE_EXPAND_OPS_H
 
-#include "compiler/tile/expand/lowering.h"
+#include "compiler/tile/expand/slices.h"
 
 /* ops.c */
 void lower_op(Lowering *lowering, const Op *op);
@@ -38,6 +38,11 @@ void wait_for_turn(Lowering *lowering, Value phase);
 void lower_pass_turn(Lowering *lowering, const Op *op);
 Value signal_address(Lowering *lowering, const Op *signal, Value slot);
 bool role_has_other_warps(const Lowering *lowering);
+/* A mask of the blocks whose ranks differ from this one's as the set bits of `differences` do: see
+ * `peers` in Roles. Where `by_maps` is given and false, only of this block's pair, or itself. */
+Value blocks_among(Lowering *lowering, uint32_t differences, const Op *by_maps);
+/* The same place in the shared memory of the first block of this one's pair. */
+Value address_in_leader(Lowering *lowering, Value address);
 void wait_for_phase(Lowering *lowering, Value barrier, Value phase);
 /* Sets `warp_start` and `is_first_warp`, in a kernel without roles. */
 void find_own_warp(Lowering *lowering);
@@ -60,6 +65,8 @@ void lower_maps_release(Lowering *lowering, const Op *op);
 Value map_address(Lowering *lowering, const Op *place, const TensorMap *map);
 
 /* tensor_copies.c */
+/* Sets one index bit of the slice in the blocks whose rank has one bit set. */
+void slice_shift_by_rank(Lowering *lowering, Slice *slice, uint32_t index_mask, uint32_t rank_mask);
 void lower_tensor_copy(Lowering *lowering, const Op *op);
 void lower_tensor_store(Lowering *lowering, const Op *op);
 void lower_store_wait(Lowering *lowering, const Op *op);
@@ -82,6 +89,12 @@ void lower_tensor_wait(Lowering *lowering, const Op *op);
 void commit_products(Lowering *lowering, Value barrier, Value when, Value receivers);
 /* Before any loop. If it starts products, the barrier that they need then runs only once. */
 void announce_loop_of_products(Lowering *lowering, const Op *loop);
+
+/* issuer.c */
+void sums_set_up_barriers(Lowering *lowering);
+Value sums_place(Lowering *lowering, Value number);
+void lower_sums_wait(Lowering *lowering, const Op *op);
+void lower_sums_arrive(Lowering *lowering, const Op *op);
 
 /* tensor_memory.c: tensor_variable, and get and set on one */
 void lower_tensor_variable_op(Lowering *lowering, const Op *op);

@@ -39,11 +39,18 @@ static uint32_t held_bits(Lowering *lowering, const Op *tile, int *budget) {
     return copy ? layout_register_mask(&copy->slice.layout) : 0;
 }
 
+static bool is_in_pipelined_loop(const Plan *plan, const Op *op) {
+    const Op *loop = region_innermost_loop(op->parent);
+    return loop && plan_of(plan, loop)->loop && plan_of(plan, loop)->loop->ring;
+}
+
 Pieces pieces_begin(Lowering *lowering, const Layout *layout, uint32_t bits, const Op *user) {
     int budget = MOST_SEARCHED_OPS;
     Pieces pieces = {0};
     if (lowering->plan->tensor_memory)
-        pieces.unrolled_bits = bits & held_by_operands(lowering, user, &budget);
+        pieces.unrolled_bits = is_in_pipelined_loop(lowering->plan, user)
+                                   ? bits
+                                   : bits & held_by_operands(lowering, user, &budget);
     Slice whole = {layout_without_registers(layout, pieces.unrolled_bits)};
     chunks_walk(lowering, &pieces.loop, &whole, (ChunkWalk){bits & ~pieces.unrolled_bits});
     pieces.slice = pieces.loop.slice;

@@ -18,7 +18,9 @@ typedef struct {
     uint32_t unrolled_bits;
 } Pieces;
 
-/* `bits` choose among the pieces. `user` is the op that takes them, with all that it reads. */
+/* `bits` choose among the pieces. `user` is the op that takes them, with all that it reads. In a
+ * pipelined loop they are all unrolled, so that one piece's arithmetic hides the next one's read.
+ */
 Pieces pieces_begin(Lowering *lowering, const Layout *layout, uint32_t bits, const Op *user);
 bool pieces_next(Lowering *lowering, Pieces *pieces);
 

@@ -8,9 +8,37 @@
 
 #define HOPPER_VERSION 80
 #define WARP_THREADS 32
+/* An address in shared memory names its block from this bit up. */
+#define RANK_SHIFT 24
 
 Value cluster_rank(Lowering *lowering) {
     return build_instruction(lowering->builder, "mov.u32 $0, %cluster_ctarank", TYPE(I32), NULL, 0);
+}
+
+Value address_in_leader(Lowering *lowering, Value address) {
+    return build_immediate(lowering->builder, OP_AND, 0, address, ~(1 << RANK_SHIFT));
+}
+
+static Value mask_of_blocks(Lowering *lowering, uint32_t differences) {
+    Builder *builder = lowering->builder;
+    Value mask = build_i32(builder, 0);
+    for (; differences; differences &= differences - 1) {
+        Value rank =
+            build_immediate(builder, OP_XOR, 0, cluster_rank(lowering), log2_exact(differences));
+        Value bit = build_binary(builder, OP_SHL, build_i32(builder, 1), rank);
+        mask = build_binary(builder, OP_OR, mask, bit);
+    }
+    return mask;
+}
+
+Value blocks_among(Lowering *lowering, uint32_t differences, const Op *by_maps) {
+    Builder *builder = lowering->builder;
+    Value mask = mask_of_blocks(lowering, differences);
+    if (by_maps) {
+        Value own = mask_of_blocks(lowering, plan_is_paired(lowering->plan) ? 3 : 1);
+        mask = build_select(builder, tile_scalar(lowering, by_maps), mask, own);
+    }
+    return build_convert(builder, TYPE(I16), 0, mask);
 }
 
 /* The blocks that must all have emptied a slot before this one refills it: see Roles. Threads copy
@@ -48,10 +76,13 @@ Value elect_in_role(Lowering *lowering) {
     return build_binary(lowering->builder, OP_AND, is_elected, lowering->is_first_warp);
 }
 
-void wait_for_phase(Lowering *lowering, Value barrier, Value phase) {
+/* `ordering` is empty, or qualifiers such as ".acquire.cluster". */
+static void wait_with(Lowering *lowering, const char *ordering, Value barrier, Value phase) {
     Builder *builder = lowering->builder;
     Op *loop = build_loop(builder, NULL, 0);
-    PtxRequest request = {"mbarrier.try_wait.parity.shared::cta.b64 $0, [$r1], $r2",
+    const char *text = job_format(
+        lowering->job, "mbarrier.try_wait.parity%s.shared::cta.b64 $0, [$r1], $r2", ordering);
+    PtxRequest request = {text,
                           .result_type = TYPE(BOOL),
                           .result_count = 1,
                           .inputs = (Value[]){barrier, phase},
@@ -64,16 +95,32 @@ void wait_for_phase(Lowering *lowering, Value barrier, Value phase) {
     build_end(builder, loop);
 }
 
+void wait_for_phase(Lowering *lowering, Value barrier, Value phase) {
+    wait_with(lowering, "", barrier, phase);
+}
+
+/* Lets products read what threads have copied. A pair's threads have fenced their own copies, but
+ * those of the other block must be acquired from the cluster. */
+static void acquire_copies(Lowering *lowering, Value by_threads, Value barrier, Value phase) {
+    if (!plan_is_paired(lowering->plan)) {
+        add_with(lowering, "fence.proxy.async.shared::cta", NULL, 0, by_threads);
+        return;
+    }
+    Op *branch = build_if(lowering->builder, by_threads);
+    wait_with(lowering, ".acquire.cluster", barrier, phase);
+    build_end(lowering->builder, branch);
+}
+
 void lower_signal_wait(Lowering *lowering, const Op *op) {
     Value barrier =
         signal_address(lowering, op->operands[0], tile_scalar(lowering, op->operands[1]));
     bool is_for_issuer = !lowering->is_producer && lowering->plan->roles->releases_by_commit;
     Op *branch =
         is_for_issuer ? build_if(lowering->builder, lowering->tensor.is_issuing_warp) : NULL;
-    wait_for_phase(lowering, barrier, tile_scalar(lowering, op->operands[2]));
+    Value phase = tile_scalar(lowering, op->operands[2]);
+    wait_for_phase(lowering, barrier, phase);
     if (op->operands[3])
-        add_with(lowering, "fence.proxy.async.shared::cta", NULL, 0,
-                 tile_scalar(lowering, op->operands[3]));
+        acquire_copies(lowering, tile_scalar(lowering, op->operands[3]), barrier, phase);
     if (branch)
         build_end(lowering->builder, branch);
 }
@@ -156,30 +203,42 @@ static void arrive_emptied(Lowering *lowering, const Op *op, Value address) {
     add_with(lowering, "mbarrier.arrive.shared::cluster.b64 _, [$r0]", &remote, 1, arrives);
 }
 
-/* A bit for each block that fills the slot, or null if no other ever does. */
-static Value filling_blocks(Lowering *lowering, const Op *by_maps) {
+/* The products' own arrival, at each block that fills the slots which they read. A pair's read
+ * both blocks' slots, and no tile is shared within a pair. */
+static void commit_emptied(Lowering *lowering, const Op *op, Value address) {
+    uint32_t peers = lowering->plan->roles->peers;
+    peers |= plan_is_paired(lowering->plan) ? peers << 1 : 0;
+    Value when = op->operands[2] ? tile_scalar(lowering, op->operands[2]) : NULL;
+    commit_products(lowering, address, when,
+                    peers == 1 ? NULL : blocks_among(lowering, peers, op->operands[4]));
+}
+
+/* Both producers of a pair arrive at the first block's barrier. Copies by threads can signal only
+ * their own block, so those threads wait for them. */
+static void arrive_filled_in_pair(Lowering *lowering, const Op *op, Value address) {
     Builder *builder = lowering->builder;
-    if (lowering->plan->roles->peers == 1)
-        return NULL;
-    Value own = build_binary(builder, OP_SHL, build_i32(builder, 1), cluster_rank(lowering));
-    Value all = own;
-    for (uint32_t rest = lowering->plan->roles->peers & ~1u; rest; rest &= rest - 1) {
-        Value rank = build_immediate(builder, OP_XOR, 0, cluster_rank(lowering), log2_exact(rest));
-        all = build_binary(builder, OP_OR, all,
-                           build_binary(builder, OP_SHL, build_i32(builder, 1), rank));
-    }
-    return build_convert(builder, TYPE(I16), 0,
-                         build_select(builder, tile_scalar(lowering, by_maps), all, own));
+    address = address_in_leader(lowering, address);
+    Op *branch = build_if(builder, copies_by_threads(lowering, op->operands[4]));
+    add_instruction(lowering, "cp.async.wait_all", HOPPER_VERSION);
+    add_instruction(lowering, "fence.proxy.async.shared::cta", HOPPER_VERSION);
+    add_with(lowering, "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [$r0]", &address, 1,
+             NULL);
+    build_end(builder, branch);
+    Value is_first = build_immediate(builder, OP_EQ, 0, lowering->thread_id, 0);
+    Value inputs[] = {address, tile_scalar(lowering, op->operands[3])};
+    add_with(lowering, "mbarrier.arrive.expect_tx.shared::cluster.b64 _, [$r0], $r1", inputs, 2,
+             is_first);
 }
 
 void lower_arrive(Lowering *lowering, const Op *op) {
     Value address =
         signal_address(lowering, op->operands[0], tile_scalar(lowering, op->operands[1]));
     if (op->operands[0]->immediate && lowering->plan->roles->releases_by_commit)
-        commit_products(lowering, address, tile_scalar(lowering, op->operands[2]),
-                        filling_blocks(lowering, op->operands[4]));
+        commit_emptied(lowering, op, address);
     else if (op->operands[0]->immediate)
         arrive_emptied(lowering, op, address);
+    else if (plan_is_paired(lowering->plan))
+        arrive_filled_in_pair(lowering, op, address);
     else
         arrive_filled(lowering, op, address);
 }
@@ -188,10 +247,12 @@ void lower_arrive(Lowering *lowering, const Op *op) {
 static void set_up_signals(Lowering *lowering, const Op *op) {
     Builder *builder = lowering->builder;
     const Plan *plan = lowering->plan;
-    bool has_peers = plan->roles->peers != 1;
+    int pair_bits = plan_is_paired(plan);
+    bool has_peers = plan->roles->peers != 1 || pair_bits;
     int32_t by_threads = (1 + plan->roles->has_padding_stores) << PRODUCER_THREAD_BITS;
     Value producers = build_select(builder, copies_by_threads(lowering, op->operands[2]),
-                                   build_i32(builder, by_threads + 1), build_i32(builder, 1));
+                                   build_i32(builder, (by_threads + 1) << pair_bits),
+                                   build_i32(builder, 1 << pair_bits));
     int32_t warps = 1 << (plan->thread_bits - LANE_BITS);
     int32_t readers = plan->roles->releases_by_commit ? (int32_t)tensor_issuers(plan) : warps;
     Value consumers =
@@ -212,6 +273,8 @@ static void set_up_signals(Lowering *lowering, const Op *op) {
                           build_i32(builder, warps / 2)};
         add_with(lowering, "mbarrier.init.shared::cta.b64 [$r0], $r1", inputs, 2, NULL);
     }
+    if (plan->roles->has_issuer)
+        sums_set_up_barriers(lowering);
     /* TMA reaches the barriers through its own proxy, and other blocks through the cluster. */
     add_instruction(lowering, "fence.proxy.async.shared::cta", HOPPER_VERSION);
     if (has_peers)
@@ -261,6 +324,36 @@ static void lower_producer(Lowering *lowering, const Op *op, Value warp) {
     build_end(builder, branch);
 }
 
+/* The issuer is the block's last warp. It keeps the registers that it starts with. */
+static void lower_issuer(Lowering *lowering, const Op *op) {
+    Builder *builder = lowering->builder;
+    Value leads = build_bool(builder, true);
+    if (plan_is_paired(lowering->plan))
+        leads = build_immediate(builder, OP_EQ, 0,
+                                build_immediate(builder, OP_AND, 0, cluster_rank(lowering), 1), 0);
+    Op *branch = build_if(builder, leads);
+    lowering->tensor.is_issuing_warp = build_bool(builder, true);
+    lowering->is_producer = true;
+    lower_role(lowering, &op->regions[1]);
+    lowering->is_producer = false;
+    build_end(builder, branch);
+}
+
+static void lower_helpers(Lowering *lowering, const Op *op, Value warp) {
+    Builder *builder = lowering->builder;
+    const Plan *plan = lowering->plan;
+    if (!plan->roles->has_issuer) {
+        lower_producer(lowering, op, warp);
+        return;
+    }
+    int others = ((1 << plan->thread_bits) + (1 << PRODUCER_THREAD_BITS)) / WARP_THREADS;
+    Op *branch = build_if(builder, build_immediate(builder, OP_LT, FLAG_UNSIGNED, warp, others));
+    lower_producer(lowering, op, warp);
+    build_else(builder, branch);
+    lower_issuer(lowering, op);
+    build_end(builder, branch);
+}
+
 /* The shuffle shows the assembler that a warp takes a branch on this as one. */
 static Value own_warp(Lowering *lowering) {
     Builder *builder = lowering->builder;
@@ -285,12 +378,12 @@ void lower_roles(Lowering *lowering, const Op *op) {
     int consumer_warps = 1 << (plan->thread_bits - LANE_BITS);
     Op *branch =
         build_if(builder, build_immediate(builder, OP_GE, FLAG_UNSIGNED, warp, consumer_warps));
-    lower_producer(lowering, op, warp);
+    lower_helpers(lowering, op, warp);
     build_else(builder, branch);
     trade_registers(lowering, "inc", roles_consumer_registers(plan, plan->roles->blocks));
     note_warp(lowering, warp);
     tensor_memory_reserve(lowering);
-    lower_role(lowering, &op->regions[1]);
+    lower_role(lowering, &op->regions[op_region_count(op) - 1]);
     tensor_memory_release(lowering);
     build_end(builder, branch);
 }

@@ -46,7 +46,8 @@ static Field instruction_columns(const MmaPlan *mma) {
     return (Field){0, smaller(mma->columns.count, WIDEST_PRODUCT_BITS)};
 }
 
-static uint32_t instruction_descriptor(const Op *op, const MmaPlan *mma) {
+static uint32_t instruction_descriptor(const Plan *plan, const Op *op) {
+    const MmaPlan *mma = plan_of(plan, op)->mma;
     uint32_t bits = (mma->shape->accumulator == SCALAR_I32 ? 2u : 1u) << SUM_TYPE_SHIFT;
     for (int side = 0; side < 2; side++) {
         const MmaOperand *operand = &mma->operands[side];
@@ -54,7 +55,7 @@ static uint32_t instruction_descriptor(const Op *op, const MmaPlan *mma) {
         bits |= (uint32_t)(operand->described && !operand->is_k_major) << (TRANSPOSED_SHIFT + side);
     }
     bits |= (1u << instruction_columns(mma).count) / 8 << COLUMNS_SHIFT;
-    return bits | (1u << instruction_rows(mma).count) / 16 << ROWS_SHIFT;
+    return bits | (1u << (instruction_rows(mma).count + plan_is_paired(plan))) / 16 << ROWS_SHIFT;
 }
 
 /* The same lane wins each time, so a commit covers the products before it. */
@@ -82,11 +83,12 @@ static void start_instruction(Lowering *lowering, const Op *op, const Descriptor
         inputs[1 + side] = operand->described ? descriptor_at(lowering, &descriptors[side], index)
                                               : tensor_address(lowering, op->operands[side], index);
     }
-    inputs[3] = build_i32(builder, (int32_t)instruction_descriptor(op, mma));
+    inputs[3] = build_i32(builder, (int32_t)instruction_descriptor(lowering->plan, op));
     inputs[4] = build_bool(builder, k || !op->immediate);
     const char *text =
-        job_format(lowering->job, "tcgen05.mma.cta_group::1.kind::%s [$r0], %s, $r2, $r3, $r4",
-                   kind_of(mma->shape->input), mma->operands[0].described ? "$r1" : "[$r1]");
+        job_format(lowering->job, "%s%s [$r0], %s, $r2, $r3, $r4",
+                   tensor_instruction(lowering, "mma", ".kind::"), kind_of(mma->shape->input),
+                   mma->operands[0].described ? "$r1" : "[$r1]");
     add_with(lowering, text, inputs, COUNT_OF(inputs), NULL);
 }
 
@@ -124,9 +126,10 @@ void lower_tensor_product(Lowering *lowering, const Op *op) {
 
 void commit_products(Lowering *lowering, Value barrier, Value when, Value receivers) {
     Op *branch = begin_in_issuer(lowering);
-    const char *text = job_format(
-        lowering->job, "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster%s",
-        receivers ? ".multicast::cluster.b64 [$r0], $r1" : ".b64 [$r0]");
+    const char *text =
+        job_format(lowering->job, "%s%s",
+                   tensor_instruction(lowering, "commit", ".mbarrier::arrive::one.shared::cluster"),
+                   receivers ? ".multicast::cluster.b64 [$r0], $r1" : ".b64 [$r0]");
     add_with(lowering, text, (Value[]){barrier, receivers}, receivers ? 2 : 1, when);
     build_end(lowering->builder, branch);
 }

@@ -6,6 +6,7 @@
 #include "compiler/tile/expand/tiles.h"
 #include "compiler/tile/plan/memory.h"
 #include "compiler/tile/plan/roles.h"
+#include "compiler/tile/plan/tensor_memory.h"
 #include "compiler/tile/schedule/schedule.h"
 
 #define BULK_VERSION 80
@@ -24,19 +25,25 @@ static Value origin_of(Lowering *lowering, const ViewAxis *axis, const Op *index
     return build_convert(builder, TYPE(I32), 0, origin);
 }
 
+void slice_shift_by_rank(Lowering *lowering, Slice *slice, uint32_t index_mask,
+                         uint32_t rank_mask) {
+    Builder *builder = lowering->builder;
+    Value rank = build_immediate(builder, OP_AND, 0, cluster_rank(lowering), rank_mask);
+    Value is_set = build_immediate(builder, OP_NE, 0, rank, 0);
+    Slice shift = {.moving_bits = index_mask};
+    shift.moving = build_select(builder, is_set, build_i32(builder, (int32_t)index_mask),
+                                build_i32(builder, 0));
+    slice_shift(lowering, slice, &shift);
+}
+
 /* The tile's index bits that this block's rank sets, among the blocks that share the tile. */
 static Slice own_part(Lowering *lowering, const TensorMap *map) {
-    Builder *builder = lowering->builder;
     Slice part = {layout_empty()};
     uint32_t ranks = map->shared_ranks;
-    for (uint32_t bits = map->part_mask; bits; bits &= bits - 1, ranks &= ranks - 1) {
-        Value rank = build_immediate(builder, OP_AND, 0, cluster_rank(lowering), ranks & -ranks);
-        Value is_set = build_immediate(builder, OP_NE, 0, rank, 0);
-        Slice shift = {.moving_bits = bits & -bits};
-        shift.moving = build_select(builder, is_set, build_i32(builder, (int32_t)shift.moving_bits),
-                                    build_i32(builder, 0));
-        slice_shift(lowering, &part, &shift);
-    }
+    for (uint32_t bits = map->part_mask; bits; bits &= bits - 1, ranks &= ranks - 1)
+        slice_shift_by_rank(lowering, &part, bits & -bits, ranks & -ranks);
+    if (map->half_mask)
+        slice_shift_by_rank(lowering, &part, map->half_mask, 1);
     return part;
 }
 
@@ -52,13 +59,15 @@ static Value receivers_of(Lowering *lowering, const TensorMap *map) {
 
 /* On sm_120 the assembler makes a call of any copy that may reach another block: jax-ml/jax pull
  * request 40721. The other form needs PTX 8.6, as every target after sm_90a does anyway. */
-static const char *load_template(Job *job, const TensorMap *map) {
-    bool names_cluster = map->shared_ranks || job->target->sm == 90;
+static const char *load_template(const Plan *plan, const TensorMap *map) {
+    Job *job = plan->job;
+    bool is_paired = plan_is_paired(plan);
+    bool names_cluster = map->shared_ranks || is_paired || job->target->sm == 90;
     Text text = {0};
     text_format(job, &text,
-                "cp.async.bulk.tensor.%ud.shared::%s.global.mbarrier::complete_tx::bytes%s "
+                "cp.async.bulk.tensor.%ud%s.shared::%s.global.mbarrier::complete_tx::bytes%s "
                 "[$r0], [$r1, ",
-                map->rank, names_cluster ? "cluster" : "cta",
+                map->rank, is_paired ? ".cta_group::2" : "", names_cluster ? "cluster" : "cta",
                 map->shared_ranks ? ".multicast::cluster" : "");
     product_add_registers(job, &text, 3, map->rank, "$r");
     text_add(job, &text, "], [$r2]");
@@ -99,7 +108,8 @@ static Copies find_copies(Lowering *lowering, const TensorMap *map, const Op *vi
         Value origin = origin_of(lowering, axis, indices[map->axes[index]]);
         copies.origins[index] =
             build_binary(builder, OP_ADD, origin, slice_coordinate(lowering, &part, axis->field));
-        copies.boxes |= field_mask(axis->field) & ~map->box_mask & ~map->part_mask;
+        copies.boxes |=
+            field_mask(axis->field) & ~map->box_mask & ~map->part_mask & ~map->half_mask;
     }
     return copies;
 }
@@ -130,9 +140,11 @@ void lower_tensor_copy(Lowering *lowering, const Op *op) {
     Copies copies = find_copies(lowering, map, load->operands[0], access_indices(load), &tile);
     copies.inputs[1] = map_address(lowering, op->operands[4], map);
     copies.inputs[2] = signal_address(lowering, op->operands[3], slot);
+    if (plan_is_paired(lowering->plan))
+        copies.inputs[2] = address_in_leader(lowering, copies.inputs[2]);
     copies.inputs[3 + map->rank] = map->shared_ranks ? receivers_of(lowering, map) : NULL;
     Op *branch = build_if(lowering->builder, elect_in_role(lowering));
-    start_copies(lowering, &copies, load_template(lowering->job, map));
+    start_copies(lowering, &copies, load_template(lowering->plan, map));
     build_end(lowering->builder, branch);
 }
 

@@ -10,9 +10,14 @@
 #include "compiler/tile/expand/products.h"
 #include "compiler/tile/expand/tiles.h"
 #include "compiler/tile/expand/words.h"
+#include "compiler/tile/schedule/tensor_waits.h"
 
 /* Barrier 0 is the block's, and barrier 1 the consumers'. */
 #define FIRST_WARPGROUP_BARRIER 2
+
+static bool has_issuer(const Plan *plan) {
+    return plan->roles && plan->roles->has_issuer;
+}
 
 static Value address_word(Lowering *lowering) {
     uint32_t start = lowering->plan->tensor_memory->control_start;
@@ -24,28 +29,24 @@ static void allocate(Lowering *lowering) {
     const Plan *plan = lowering->plan;
     Op *branch = build_if(builder, lowering->is_first_warp);
     Value is_first = build_immediate(builder, OP_EQ, 0, lowering->thread_id, 0);
-    for (uint32_t issuer = 0; issuer < tensor_issuers(plan); issuer++) {
+    for (uint32_t issuer = 0; !has_issuer(plan) && issuer < tensor_issuers(plan); issuer++) {
         Value barrier = shared_address_at(lowering, plan->tensor_memory->control_start +
                                                         issuer * BARRIER_BYTES);
         add_with(lowering, "mbarrier.init.shared::cta.b64 [$r0], 1", &barrier, 1, is_first);
     }
     Value inputs[] = {address_word(lowering),
                       build_i32(builder, (int32_t)plan->tensor_memory->columns)};
-    add_with(lowering, "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [$r0], $1", inputs,
-             2, NULL);
-    add_instruction(lowering, "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned",
+    add_with(lowering,
+             tensor_instruction(lowering, "alloc", ".sync.aligned.shared::cta.b32 [$r0], $1"),
+             inputs, 2, NULL);
+    add_instruction(lowering,
+                    tensor_instruction(lowering, "relinquish_alloc_permit", ".sync.aligned"),
                     TCGEN05_VERSION);
     build_end(builder, branch);
 }
 
-static void meet(Lowering *lowering) {
-    tensor_fence_before_sync(lowering);
-    add_barrier(lowering);
-    tensor_fence_after_sync(lowering);
-}
-
 /* The shuffle shows the assembler that the address is uniform, as tcgen05 needs it. */
-static Value read_address(Lowering *lowering) {
+Value tensor_memory_start(Lowering *lowering) {
     Value address;
     vector_load(lowering, (Address){address_word(lowering), .space = SPACE_SHARED}, TYPE(I32),
                 &(Vector){.count = 1}, NULL, &address);
@@ -78,9 +79,9 @@ void tensor_memory_reserve(Lowering *lowering) {
     if (!lowering->warp_start)
         find_own_warp(lowering);
     allocate(lowering);
-    meet(lowering);
+    add_barrier(lowering);
     TensorState *tensor = &lowering->tensor;
-    tensor->start = read_address(lowering);
+    tensor->start = tensor_memory_start(lowering);
     tensor->done = shared_address_at(lowering, memory->control_start);
     tensor->phase = build_unary(builder, OP_VARIABLE, build_i32(builder, 0));
     tensor->is_issuing_warp = lowering->is_first_warp;
@@ -88,17 +89,34 @@ void tensor_memory_reserve(Lowering *lowering) {
         divide_by_warpgroup(lowering);
 }
 
-/* The first warp's columns start where the block's do. */
+/* The first warp's columns start where the block's do. A pair frees its columns together, and its
+ * barrier also keeps the first block alive for the other's arrivals. */
 void tensor_memory_release(Lowering *lowering) {
     Builder *builder = lowering->builder;
     const TensorMemory *memory = lowering->plan->tensor_memory;
     if (!memory)
         return;
-    meet(lowering);
+    if (has_issuer(lowering->plan))
+        tensor_fence_before_sync(lowering);
+    if (memory->is_paired) {
+        add_instruction(lowering, "barrier.cluster.arrive", TCGEN05_VERSION);
+        add_instruction(lowering, "barrier.cluster.wait", TCGEN05_VERSION);
+    } else {
+        add_barrier(lowering);
+    }
     Op *branch = build_if(builder, lowering->is_first_warp);
     Value inputs[] = {lowering->tensor.start, build_i32(builder, (int32_t)memory->columns)};
-    add_with(lowering, "tcgen05.dealloc.cta_group::1.sync.aligned.b32 $r0, $1", inputs, 2, NULL);
+    add_with(lowering, tensor_instruction(lowering, "dealloc", ".sync.aligned.b32 $r0, $1"), inputs,
+             2, NULL);
     build_end(builder, branch);
+}
+
+/* With an issuer, the fences stand at the two places where sums are handed over. */
+void tensor_memory_hand_over(Lowering *lowering, const Op *op) {
+    const Plan *plan = lowering->plan;
+    if (!has_issuer(plan) && op_touches_tensor_memory(plan, op) &&
+        !tensor_access_is_repeated(plan, op))
+        tensor_fence_before_sync(lowering);
 }
 
 /* The instructions that move one slice. Each takes a run of adjacent cells from every thread. */
@@ -167,7 +185,6 @@ static const char *move_template(Job *job, const Moves *moves, bool is_store) {
 
 static void finish_moves(Lowering *lowering, const char *wait) {
     add_instruction(lowering, wait, TCGEN05_VERSION);
-    tensor_fence_before_sync(lowering);
     announce_tensor_memory(lowering, HAZARD_READ);
 }
 
@@ -220,7 +237,7 @@ static void lower_set(Lowering *lowering, const Op *op) {
     Type type = machine_type(tile->type);
     Copy copy = copy_of(lowering, op->operands[0]);
     bool is_first = plan_of(lowering->plan, op->operands[0])->position + 1 == lowering->position;
-    if (is_first && tensor_lanes_are_shared(lowering->plan)) {
+    if (is_first && tensor_lanes_are_shared(lowering->plan) && !has_issuer(lowering->plan)) {
         announce_tensor_memory(lowering, HAZARD_WILL_WRITE);
         tensor_fence_after_sync(lowering);
     }
@@ -249,15 +266,25 @@ static void lower_get(Lowering *lowering, const Op *op) {
     chunks_end(lowering, &chunks, NULL);
 }
 
-void lower_tensor_variable_op(Lowering *lowering, const Op *op) {
-    if (op->code == OP_SET) {
-        lower_set(lowering, op);
-    } else if (op->code == OP_GET) {
-        lower_get(lowering, op);
-    } else {
-        const TensorTile *tile = op->detail;
-        tile_define_scalar(
-            lowering, op,
-            build_immediate(lowering->builder, OP_ADD, 0, lowering->tensor.start, tile->start));
+static void lower_declaration(Lowering *lowering, const Op *op) {
+    Builder *builder = lowering->builder;
+    const Plan *plan = lowering->plan;
+    const TensorTile *tile = op->detail;
+    Value address = build_immediate(builder, OP_ADD, 0, lowering->tensor.start, tile->start);
+    if (op->operands[0]) {
+        Value place = sums_place(lowering, tile_scalar(lowering, op->operands[0]));
+        Value columns = build_immediate(builder, OP_MUL, 0, place,
+                                        plan->tensor_memory->columns / plan->roles->sum_sets);
+        address = build_binary(builder, OP_ADD, address, columns);
     }
+    tile_define_scalar(lowering, op, address);
+}
+
+void lower_tensor_variable_op(Lowering *lowering, const Op *op) {
+    if (op->code == OP_SET)
+        lower_set(lowering, op);
+    else if (op->code == OP_GET)
+        lower_get(lowering, op);
+    else
+        lower_declaration(lowering, op);
 }

@@ -11,6 +11,17 @@
 /* These run in all the threads that hold tiles: before their first op, and before they end. */
 void tensor_memory_reserve(Lowering *lowering);
 void tensor_memory_release(Lowering *lowering);
+/* The address of the block's columns, once they have been taken. */
+Value tensor_memory_start(Lowering *lowering);
+/* After each op: if it was the last of a run of accesses, lets a later barrier order them. */
+void tensor_memory_hand_over(Lowering *lowering, const Op *op);
+
+/* Whether an instruction is for one block or for a pair. */
+static inline const char *tensor_instruction(const Lowering *lowering, const char *name,
+                                             const char *rest) {
+    return job_format(lowering->job, "tcgen05.%s.cta_group::%d%s", name,
+                      1 + plan_is_paired(lowering->plan), rest);
+}
 
 /* Elements that are the thread's own: see layout_is_local. */
 Value *tensor_read(Lowering *lowering, const Copy *copy, Type type, const Slice *slice);

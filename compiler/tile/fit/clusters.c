@@ -2,6 +2,7 @@
  * in blocks that never wait for one another, and whatever is not cut runs in them all. */
 #include "compiler/tile/fit/fit.h"
 #include "compiler/tile/fit/strips.h"
+#include "compiler/tile/plan/tensor_memory.h"
 
 static const Op *largest_product(const Plan *plan) {
     const Op *largest = NULL;
@@ -56,6 +57,17 @@ static const char *cut_obstacle(const Strips *strips) {
     return strips->recomputes ? "a half would be computed twice" : NULL;
 }
 
+/* tcgen05 runs at half speed with 64 rows. A pair needs the first cut to be across the rows. */
+static uint64_t cost_of(const Strips *strips, const Op *product, int axis, int bit) {
+    const Plan *plan = strips->plan;
+    int row_axis = product->type->rank - 2;
+    if (axis != row_axis || !job_has(plan->job, FEATURE_TCGEN05))
+        return strips->repeated;
+    if (tile_field(product->type, axis).count <= TENSOR_LANE_BITS)
+        return UINT64_MAX;
+    return bit == 0 && plan->limits.has_pairs ? 0 : strips->repeated;
+}
+
 const char *cluster_split(const Plan *plan, Module *module, Function *kernel, int bit) {
     const Op *product = largest_product(plan);
     if (!product || plan->has_alloca)
@@ -64,13 +76,17 @@ const char *cluster_split(const Plan *plan, Module *module, Function *kernel, in
         return "tokens order accesses that different blocks would make";
     const char *obstacle = "its product has one element";
     Strips best = {0};
+    uint64_t least_cost = 0;
     for (int axis = 0; axis < product->type->rank; axis++) {
         if (product->type->shape[axis] == 1)
             continue;
         Strips strips = strips_plan(plan, product, axis);
         obstacle = cut_obstacle(&strips);
-        if (!obstacle && (!best.plan || strips.repeated < best.repeated))
-            best = strips;
+        uint64_t cost = cost_of(&strips, product, axis, bit);
+        if (obstacle || (best.plan && cost >= least_cost))
+            continue;
+        best = strips;
+        least_cost = cost;
     }
     if (!best.plan)
         return obstacle;

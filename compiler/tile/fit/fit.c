@@ -8,6 +8,7 @@
 #include "compiler/tile/fit/strips.h"
 #include "compiler/tile/plan/bandwidth.h"
 #include "compiler/tile/plan/buffers.h"
+#include "compiler/tile/plan/issuer.h"
 #include "compiler/tile/plan/memory.h"
 #include "compiler/tile/plan/tensor_memory.h"
 
@@ -252,6 +253,13 @@ static bool fit_shared(Fit *fit) {
     return true;
 }
 
+static bool fit_pairs(Fit *fit) {
+    if (!pair_has_failed(fit->plan))
+        return false;
+    fit->limits.has_pairs = false;
+    return true;
+}
+
 static void report_misfit(const Fit *fit) {
     const Plan *plan = fit->plan;
     Job *job = fit->job;
@@ -339,13 +347,14 @@ Plan tile_fit(Job *job, Module *module, Function *kernel) {
                kernel,
                &plan,
                {UINT16_MAX, .most_thread_bits = THREAD_BITS, .has_buffers = true,
-                .has_tensor_memory = true, .has_tensor_operands = true},
+                .has_tensor_memory = true, .has_tensor_operands = true,
+                .has_pairs = job_has(job, FEATURE_PAIRS)},
                job->remarks.count,
                smaller(larger(attempts, FEWEST_ATTEMPTS), MOST_ATTEMPTS)};
     split_over_cluster(&fit);
     do
         make_plan(&fit);
-    while (fit_tensor_memory(&fit) || fit_registers(&fit) || fit_shared(&fit));
+    while (fit_tensor_memory(&fit) || fit_registers(&fit) || fit_shared(&fit) || fit_pairs(&fit));
     if (!fits(&plan, 1))
         report_misfit(&fit);
     else

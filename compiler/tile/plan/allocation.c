@@ -1,5 +1,6 @@
 /* Places the buffers in shared memory, first fit in program order, and gives each ring as many
  * stages as the budget leaves room for. */
+#include "compiler/tile/plan/issuer.h"
 #include "compiler/tile/plan/loops.h"
 #include "compiler/tile/plan/memory.h"
 #include "compiler/tile/plan/pool.h"
@@ -240,6 +241,9 @@ static bool place_stages(Plan *plan, Pool *pool, int fewest_stages) {
 /* The third stage is worth more than a store by TMA, and the fourth less. */
 static bool place_roles_among(Plan *plan, Pool *pool, uint32_t blocks, int fewest_stages) {
     Roles *roles = plan->roles;
+    /* An issuer's registers are worth less than a second block. */
+    roles->has_issuer = issuer_suits(plan, roles);
+    roles->has_issuer &= roles_have_registers(plan, blocks);
     if (!roles_have_registers(plan, blocks))
         return false;
     roles->blocks = blocks;
@@ -263,14 +267,32 @@ static int fewest_role_stages(const Plan *plan) {
     return is_huge && roles->rings.count == 1 ? 1 : FEWEST_STAGES;
 }
 
+/* A block waits for its columns of tensor memory. Two clusters that wait for each other's would
+ * never end, so no more blocks may be resident than have room there. */
+static void finish_tensor_memory(Plan *plan, Pool *pool) {
+    Roles *roles = plan->roles;
+    if (roles->has_issuer) {
+        roles->sum_sets = issuer_sum_sets(plan, roles->blocks);
+        plan->tensor_memory->columns *= roles->sum_sets;
+    }
+    if (roles->peers != 1 || plan_is_paired(plan)) {
+        uint32_t too_many = tensor_most_blocks(plan) + 1;
+        uint32_t least_bytes = shared_for_each(plan->job->target, too_many) + STAGE_ALIGNMENT;
+        pool->peak_bytes = larger(pool->peak_bytes, least_bytes);
+    }
+}
+
 /* With no hint, a lone warpgroup of consumers shares the multiprocessor with a second block if it
- * can, so that one multiplies during the other's epilogue. */
+ * can, so that one multiplies during the other's epilogue. Two sets of sums do as much. */
 static bool place_roles(Plan *plan, Pool *pool) {
     Roles *roles = plan->roles;
     uint32_t budget_bytes = plan->shared_budget_bytes;
     bool wants_two = !plan->occupancy && plan->thread_bits == WARPGROUP_THREAD_BITS &&
-                     tensor_most_blocks(plan) >= 2;
-    if ((wants_two && place_roles_among(plan, pool, 2, USUAL_STAGES)) ||
+                     tensor_most_blocks(plan) >= 2 &&
+                     !(roles->has_issuer && issuer_sum_sets(plan, 1) > 1);
+    /* Nothing else would run beside a softmax between tcgen05's products. */
+    bool needs_two = plan->tensor_memory && plan->has_math && !roles->rings.items[0]->overlapped;
+    if ((wants_two && place_roles_among(plan, pool, 2, needs_two ? FEWEST_STAGES : USUAL_STAGES)) ||
         place_roles_among(plan, pool, larger(plan->occupancy, 1), fewest_role_stages(plan)))
         return true;
     roles_report(plan, roles,
@@ -340,6 +362,8 @@ void plan_allocation(Plan *plan) {
         pool_overflow(plan, &pool, TENSOR_CONTROL_BYTES);
     if (!plan->roles || !place_roles(plan, &pool))
         place_range(plan, &pool, 0, plan->ops.count - 1);
+    if (plan->roles && plan->tensor_memory)
+        finish_tensor_memory(plan, &pool);
     for_each_ring(plan, settle_ring);
     plan->buffer_peak_bytes = pool.peak_bytes;
     plan->shared_needed_bytes = pool.needed_bytes;

@@ -17,6 +17,8 @@ struct MemoryPlan {
     /* A staged load is copied straight to shared memory, in this layout. TMA stores from it. */
     const SharedLayout *staged;
     Buffer *buffer;
+    /* In a pair, the index bit that the block's rank gives: its buffer holds half of the tile. */
+    uint32_t half_mask;
     TensorMap *map;    /* through which TMA may copy it, or null */
     int slot_number;   /* which of its iteration's slots it takes in the ring of a kernel with roles
                         */

@@ -91,6 +91,7 @@ typedef struct {
     bool has_buffers;         /* otherwise tiles only pass through shared memory */
     bool has_tensor_memory;   /* otherwise no product uses tcgen05 */
     bool has_tensor_operands; /* otherwise only sums lie in tensor memory */
+    bool has_pairs;           /* otherwise each block of a cluster multiplies alone */
     Residency residency;      /* loops without products load ahead only once this is known */
 } Limits;
 

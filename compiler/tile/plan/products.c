@@ -210,6 +210,11 @@ void mma_describe_operand(const Plan *plan, MmaPlan *mma, int side, bool is_k_ma
     MmaOperand *operand = &mma->operands[side];
     int batch_first = mma->rows.first + mma->rows.count;
     BitMap across = map_of_field(&operand->from_result, side ? mma->columns : mma->rows);
+    int kept = 0;
+    for (int bit = 0; bit < INDEX_BITS; bit++) {
+        if (!(bit_mask(across.to[bit]) & operand->half_mask))
+            across.to[kept++] = across.to[bit];
+    }
     BitMap batch =
         map_of_field(&operand->from_result, (Field){batch_first, INDEX_BITS - batch_first});
     SharedLayout shared = swizzle_for_descriptor(element_log2(operand->root->type),

@@ -47,6 +47,7 @@ typedef struct {
     /* Set where the product reads the operand from shared memory, through a descriptor. */
     const SharedLayout *described;
     bool is_k_major;
+    uint32_t half_mask;        /* see MemoryPlan */
     const Op *prepared_before; /* a loop that the operand does not depend on, or null */
     bool stays_in_registers;   /* through that loop */
     Buffer *buffer;            /* that the product reads it from, or null */

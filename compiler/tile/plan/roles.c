@@ -2,6 +2,7 @@
 #include "compiler/tile/plan/roles.h"
 
 #include "compiler/tile/plan/buffers.h"
+#include "compiler/tile/plan/issuer.h"
 #include "compiler/tile/plan/loops.h"
 #include "compiler/tile/plan/memory.h"
 #include "compiler/tile/plan/products.h"
@@ -14,7 +15,9 @@
     "bytes"
 
 uint32_t roles_launch_registers(const Plan *plan, uint32_t blocks) {
-    uint32_t threads = (1u << plan->thread_bits) + (1u << PRODUCER_THREAD_BITS);
+    /* Registers are given out to four warps at a time, so an issuer counts as four. */
+    uint32_t helpers = (1u + plan->roles->has_issuer) << PRODUCER_THREAD_BITS;
+    uint32_t threads = (1u << plan->thread_bits) + helpers;
     uint32_t share = REGISTERS_PER_MULTIPROCESSOR / threads / blocks;
     return share > MOST_REGISTERS ? 0 : share - share % REGISTER_GRANULE;
 }
@@ -25,7 +28,7 @@ uint32_t roles_consumer_registers(const Plan *plan, uint32_t blocks) {
     if (launch <= kept)
         return launch ? 0 : MOST_REGISTERS;
     uint32_t gained = (launch - kept) >> (plan->thread_bits - PRODUCER_THREAD_BITS);
-    return launch + gained - gained % REGISTER_GRANULE;
+    return smaller(launch + gained - gained % REGISTER_GRANULE, MOST_REGISTERS + 1);
 }
 
 /* The assembler wants each wgmma to fit the registers that the kernel starts with. */
@@ -89,7 +92,7 @@ static void trace_sources(const Plan *plan) {
 static bool same_map(const TensorMap *left, const TensorMap *right) {
     return left->view == right->view && left->box_mask == right->box_mask &&
            left->shared_ranks == right->shared_ranks && left->part_mask == right->part_mask &&
-           left->swizzle_bits == right->swizzle_bits &&
+           left->half_mask == right->half_mask && left->swizzle_bits == right->swizzle_bits &&
            memcmp(left->axes, right->axes, sizeof(left->axes)) == 0;
 }
 
@@ -124,7 +127,11 @@ static uint32_t slot_bytes_of(const Op *load) {
  * at each load that always runs and follows the last use of all those before it, as V follows K.
  * Returns the bytes of the largest. */
 static uint32_t split_into_slots(const Plan *plan, const Ring *ring) {
-    bool is_split = !ring->overlapped && 3 * ring->stage_bytes > plan->shared_budget_bytes;
+    /* A lone warpgroup of tcgen05's consumers needs a second block beside it: see place_roles. */
+    uint32_t budget_bytes = plan->shared_budget_bytes;
+    if (plan->tensor_memory)
+        budget_bytes = smaller(budget_bytes, shared_for_each(plan->job->target, 2));
+    bool is_split = !ring->overlapped && 3 * ring->stage_bytes > budget_bytes;
     for (uint32_t index = 1; index < ring->loads.count; index++)
         is_split &= plan_of(plan, ring->loads.items[index - 1])->position <
                     plan_of(plan, ring->loads.items[index])->position;
@@ -276,6 +283,9 @@ static const char *choose_roles(Plan *plan, Roles *roles) {
             return "they depend on a large or carried tile, a product or a store before them";
     }
     trace_sources(plan);
+    roles->has_issuer = issuer_suits(plan, roles);
+    if (roles->has_issuer)
+        pair_blocks(plan, roles);
     if (!map_rings(plan, roles, true))
         map_rings(plan, roles, false);
     /* Beside mma.sync, a producer with no maps would only move the same copies to other warps. */

@@ -16,6 +16,7 @@
 
 #define PRODUCER_THREAD_BITS 7
 #define BARRIER_BYTES 8u
+#define MOST_SUM_SETS 2
 
 /* Who builds a map, and when, unless the launcher has. */
 typedef enum {
@@ -41,6 +42,7 @@ struct TensorMap {
      * copies one part of it to them all, which as many of the tile's index bits choose. */
     uint32_t shared_ranks;
     uint32_t part_mask;
+    uint32_t half_mask; /* see MemoryPlan */
 };
 
 struct Roles {
@@ -55,6 +57,7 @@ struct Roles {
     /* Only tcgen05 reads the slots, so the threads that start its products alone follow the ring.
      * Set by schedule_specialise. */
     bool releases_by_commit;
+    bool has_issuer;  /* see issuer.h */
     bool has_gathers; /* some load's addresses or mask come from a loaded tile */
     const Op
         *store; /* at the tile level: the one that goes out by TMA, through the last map; or null */
@@ -64,6 +67,7 @@ struct Roles {
     /* Set by plan_allocation. */
     int stages;
     uint32_t blocks;       /* on one multiprocessor */
+    uint32_t sum_sets;     /* with an issuer */
     uint32_t drafts_start; /* where the maps are put together; the barriers follow */
 };
 
@@ -88,9 +92,10 @@ static inline uint32_t roles_barriers_start(const Roles *roles) {
     return roles->drafts_start + roles_own_map_bytes(roles);
 }
 
-/* The full ones, the empty ones, and then one for each warpgroup's turn. */
+/* The full ones, the empty ones, and then one for each warpgroup's turn, or two for each set of
+ * sums. */
 static inline uint32_t roles_barrier_count(const Roles *roles, int stages) {
-    return 2 * (stages + roles->has_turns);
+    return 2 * (stages + roles->has_turns + MOST_SUM_SETS * roles->has_issuer);
 }
 
 /* A gather keeps a pointer for each of its rows. */

@@ -12,6 +12,8 @@
 
 #define SMALL_STAGE_BYTES (8u << 10)
 #define USUAL_ROLE_STAGES 6
+/* tcgen05 empties a slot twice as fast. */
+#define TENSOR_ROLE_STAGES 10
 
 int load_latency(const Plan *plan, const Op *load) {
     const Integers *pairs = load->integers;
@@ -57,12 +59,13 @@ int stages_for_ring(const Plan *plan, const Ring *ring) {
 }
 
 int stages_for_roles(const Plan *plan) {
+    int usual = plan->tensor_memory ? TENSOR_ROLE_STAGES : USUAL_ROLE_STAGES;
     int most = 0;
     for (uint32_t index = 0; index < plan->roles->rings.count; index++) {
         const Ring *ring = plan->roles->rings.items[index];
         const Op *last = ring->loads.items[ring->loads.count - 1];
         int slots = plan_of(plan, last)->memory->slot_number + 1;
-        most = larger(most, stages_asked(plan, ring, slots, USUAL_ROLE_STAGES));
+        most = larger(most, stages_asked(plan, ring, slots, usual));
     }
     return smaller(most, MOST_STAGES);
 }

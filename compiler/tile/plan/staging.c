@@ -6,6 +6,8 @@
 #include "compiler/tile/plan/products.h"
 
 #define LEAST_COPY_LOG2 2
+/* A descriptor takes rows of 32 bytes or more. */
+#define LEAST_ROW_LOG2 5
 /* An operand may hold 32 registers through a loop. */
 #define HELD_BYTES_LOG2 7
 
@@ -76,16 +78,20 @@ static bool runs_along(const MemoryPlan *memory, const Bit *axis, int axis_bits,
     return memory_copy_bits(memory) || memory->order[0] == axis[0];
 }
 
-/* wgmma takes rows of 32 bytes or more, and transposes only 16-bit elements. Products that share a
+static bool can_transpose(const MmaPlan *mma, Type type) {
+    return type_bits(type) == 16 || (type_bits(type) == 8 && mma->kind == MMA_TENSOR);
+}
+
+/* Products that share a
  * load usually want one layout, even where one of them takes its transpose. */
 static void stage_for_descriptor(const Plan *plan, MmaPlan *mma, int side) {
     MmaOperand *operand = &mma->operands[side];
     MemoryPlan *memory = plan_of(plan, operand->root)->memory;
     Field across = side ? mma->columns : mma->rows;
     bool is_k_major = runs_along(memory, operand->from_k.to, mma->k_bits, 0);
-    bool is_transposed =
-        type_bits(operand->root->type) == 16 &&
-        runs_along(memory, operand->from_result.to + across.first, across.count, 4);
+    bool is_transposed = can_transpose(mma, operand->root->type) &&
+                         runs_along(memory, operand->from_result.to + across.first, across.count,
+                                    LEAST_ROW_LOG2 - element_log2(operand->root->type));
     if (!is_k_major && !is_transposed)
         return;
     MmaOperand before = *operand;

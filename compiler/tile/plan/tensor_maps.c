@@ -18,16 +18,22 @@ static uint32_t top_bit(uint32_t column) {
     return 1u << (31 - __builtin_clz(column));
 }
 
+/* Of a pair's operand, one bit has no place in shared memory. */
 static Sequence sequence_of(const SharedLayout *shared, int count) {
-    Sequence sequence = {.count = count};
-    for (int bit = 0; bit < count; bit++)
+    Sequence sequence = {0};
+    for (int bit = 0; bit < count; bit++) {
+        if (!shared->column[bit])
+            continue;
         sequence.bits[log2_exact(top_bit(shared->column[bit])) - shared->element_log2] = (Bit)bit;
+        sequence.count++;
+    }
     return sequence;
 }
 
 /* TMA takes the bits of the address from 128 up, and flips as many from 16 up. */
-static bool has_swizzle(const SharedLayout *shared, int count, int swizzle_bits) {
-    for (int bit = 0; bit < count; bit++) {
+static bool has_swizzle(const SharedLayout *shared, const Sequence *sequence, int swizzle_bits) {
+    for (int place = 0; place < sequence->count; place++) {
+        Bit bit = sequence->bits[place];
         uint32_t plain = top_bit(shared->column[bit]);
         uint32_t row = plain >> WIDEST_ROW_LOG2 & ((1u << swizzle_bits) - 1);
         if (shared->column[bit] != (plain | row << VECTOR_BYTES_LOG2))
@@ -70,13 +76,14 @@ static bool find_boxes(const Plan *plan, const Op *access, const View *view, uin
     Sequence sequence = sequence_of(memory->staged, tile_bits(access_type(access)));
     int end = sequence.count - __builtin_popcount(shared_ranks);
     *map = (TensorMap){.view = access->operands[0], .shared_ranks = shared_ranks};
+    map->half_mask = memory->half_mask;
     map->is_ragged = memory->is_ragged && access->code == OP_STORE_VIEW;
     for (int place = larger(end, 0); place < sequence.count; place++)
         map->part_mask |= bit_mask(sequence.bits[place]);
     int place = add_axis(map, view, &sequence, 0, smaller(WIDEST_ROW_LOG2 - element, end));
     map->swizzle_bits = place + element - VECTOR_BYTES_LOG2;
     if (sequence.bits[0] != memory->order[0] || map->swizzle_bits < 0 ||
-        !has_swizzle(memory->staged, sequence.count, map->swizzle_bits))
+        !has_swizzle(memory->staged, &sequence, map->swizzle_bits))
         return false;
     for (int taken = 1; taken; place += taken)
         taken = add_axis(map, view, &sequence, place, smaller(LONGEST_BOX_LOG2, end - place));
@@ -137,6 +144,8 @@ bool tensor_map_describe(const Plan *plan, const Op *access, bool may_multicast,
         return false;
     uint32_t all_ranks = may_multicast ? (1u << plan->limits.cluster_bits) - 1 : 0;
     uint32_t shared_ranks = all_ranks & ~plan_of(plan, access)->rank_bits;
+    if (memory->half_mask)
+        shared_ranks &= ~1u;
     if (memory->staged && find_best_boxes(plan, access, &view, shared_ranks, map))
         return true;
     if (memory->is_described)

@@ -42,7 +42,10 @@ struct TensorMemory {
     /* Each of two warpgroups has half of the columns, and starts the products of its own rows. So
      * neither waits for the other, and one's math runs beside the other's products. */
     bool is_by_warpgroup;
-    uint32_t columns;       /* that the block takes: a power of two, too many if it is over 512 */
+    bool is_paired; /* see issuer.h */
+    /* That the block takes: a power of two, too many if it is over 512. They double where
+     * plan_allocation finds room for a second set of sums. */
+    uint32_t columns;
     uint32_t control_start; /* in shared memory; set by plan_allocation */
 };
 
@@ -52,6 +55,10 @@ static inline uint32_t tensor_offset(const TensorTile *tile, uint32_t index) {
     for (; index; index &= index - 1)
         offset += tile->offsets[log2_exact(index)];
     return offset;
+}
+
+static inline bool plan_is_paired(const Plan *plan) {
+    return plan->tensor_memory && plan->tensor_memory->is_paired;
 }
 
 /* How many threads start products. */

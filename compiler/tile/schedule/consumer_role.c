@@ -14,6 +14,7 @@ typedef struct {
     RingPlace place;
     BulkStore bulk;
     Value turn_phase; /* a variable */
+    Value sum_count;  /* another, with an issuer */
     /* Of the loop in hand. */
     Value held_slot; /* variables */
     Value is_holding;
@@ -24,19 +25,6 @@ typedef struct {
     int slot_number;
     Pending pending;
 } Role;
-
-/* Whether threads, and not TMA, fill a buffer that wgmma reads. Null for never. */
-static Value needs_fence(const Role *role) {
-    Builder *builder = role->rewriter->builder;
-    uint32_t maps = role->loop.maps_for_wgmma;
-    if (role->loop.has_unmapped_for_wgmma)
-        return build_bool(builder, true);
-    if (!maps)
-        return NULL;
-    Value fit =
-        maps_fit(role->shared, maps & maps_of_kind(role->rewriter->source, MAP_BEFORE_LOOP));
-    return build_unary(builder, OP_NOT, build_binary(builder, OP_AND, role->shared->by_maps, fit));
-}
 
 static void release_if(const Role *role, Value slot, Value condition) {
     Value operands[5] = {role->shared->empty, slot, condition, NULL, role->shared->by_maps};
@@ -118,6 +106,9 @@ static void defer_product(Role *role) {
 static void copy_op(Role *role, const Op *op) {
     const Deferral *deferral = role->pending.deferral;
     const Plan *plan = role->rewriter->source;
+    bool is_product = op->code == OP_PRODUCT_START || op->code == OP_PRODUCT_WAIT;
+    if (plan->roles->has_issuer && (is_product || op_prepares_sums(op)))
+        return;
     if (op->code == OP_PRODUCT_WAIT && plan->roles->releases_by_commit &&
         !tensor_wait_is_needed(plan, op))
         return;
@@ -160,12 +151,27 @@ static void end_loop(Role *role, const Op *loop) {
 
 static void copy_region(Role *role, const Region *region);
 
+/* What is left of it has nothing to do with the ring, and is usually swept away. */
+static void copy_issuers_loop(Role *role, const Op *op) {
+    Rewriter *rewriter = role->rewriter;
+    sums_offer(rewriter, op, role->sum_count);
+    Op *copy = rewriter_begin_op(rewriter, op);
+    rewriter_enter(rewriter, op, copy, 0);
+    copy_region(role, op->regions);
+    rewriter_end_op(rewriter, op, copy);
+    sums_take(rewriter, op, role->sum_count);
+}
+
 static void copy_control(Role *role, const Op *op) {
     Rewriter *rewriter = role->rewriter;
     const Ring *ring = ring_of_loop(rewriter->source, op);
+    if (ring && rewriter->source->roles->has_issuer) {
+        copy_issuers_loop(role, op);
+        return;
+    }
     if (ring) {
         role->loop = loop_survey(rewriter->source, op);
-        role->needs_fence = needs_fence(role);
+        role->needs_fence = ring_needs_fence(role->shared, &role->loop);
         consumer_declare_buffers(&role->consumer, op);
         role->held_slot = rewriter_variable(rewriter, build_i32(rewriter->builder, 0), NULL);
         role->is_holding = rewriter_variable(rewriter, build_bool(rewriter->builder, false), NULL);
@@ -211,5 +217,7 @@ void build_consumer_role(const Shared *shared) {
     Role role = {
         shared, rewriter, {rewriter}, ring_place_declare(rewriter, 0), bulk_store_find(shared)};
     role.turn_phase = rewriter_variable(rewriter, build_i32(rewriter->builder, 0), NULL);
+    if (rewriter->source->roles->has_issuer)
+        role.sum_count = rewriter_variable(rewriter, build_i32(rewriter->builder, 0), NULL);
     copy_region(&role, &rewriter->source->function->body);
 }

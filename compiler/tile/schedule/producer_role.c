@@ -1,7 +1,7 @@
 /* Builds the producer of a specialised kernel: a copy of all its early ops, in their own loops and
- * branches. The sweep then drops those that no load needs. All its tiles are lazy, loads too, so
- * each thread computes just the elements that its own copies need. */
+ * branches. The sweep then drops those that no load needs. */
 #include "compiler/machine/machine.h"
+#include "compiler/tile/plan/buffers.h"
 #include "compiler/tile/plan/memory.h"
 #include "compiler/tile/schedule/consumer.h"
 #include "compiler/tile/schedule/roles.h"
@@ -11,7 +11,8 @@ typedef struct {
     const Shared *shared;
     Rewriter *rewriter;
     RingPlace place;
-    Value maps; /* where they are */
+    Value maps;    /* where they are */
+    Value by_maps; /* as in Shared, or a constant within one version of a loop */
     int slot_number;
     Value slot;  /* in hand */
     Value bytes; /* a variable: what tensor copies bring to that slot */
@@ -25,7 +26,7 @@ static void copy_by_map(const Role *role, Value buffer, Value load) {
     Value operands[] = {buffer, load, role->slot, role->shared->full, role->maps};
     rewriter_build(rewriter, OP_TENSOR_COPY, TYPE(NONE), operands, COUNT_OF(operands));
     Value bytes = rewriter_read(rewriter, role->bytes);
-    int64_t size_bytes = (int64_t)type_bytes(load->type) << tile_bits(load->type);
+    int64_t size_bytes = buffer_of(buffer)->layout->size_bytes;
     rewriter_set(rewriter, role->bytes,
                  build_immediate(rewriter->builder, OP_ADD, 0, bytes, size_bytes));
 }
@@ -34,7 +35,7 @@ static Value uses_map(const Role *role, const TensorMap *map) {
     if (!map)
         return build_bool(role->rewriter->builder, false);
     Value is_usable = role->is_usable[map->number];
-    return is_usable ? rewriter_read(role->rewriter, is_usable) : role->shared->by_maps;
+    return is_usable ? rewriter_read(role->rewriter, is_usable) : role->by_maps;
 }
 
 static void start_copy(const Role *role, const Op *op) {
@@ -65,7 +66,7 @@ static void begin_slot(Role *role) {
 
 static void end_slot(const Role *role) {
     Value bytes = rewriter_read(role->rewriter, role->bytes);
-    Value operands[] = {role->shared->full, role->slot, NULL, bytes, role->shared->by_maps};
+    Value operands[] = {role->shared->full, role->slot, NULL, bytes, role->by_maps};
     rewriter_build(role->rewriter, OP_ARRIVE, TYPE(NONE), operands, COUNT_OF(operands));
 }
 
@@ -139,10 +140,7 @@ static void copy_control(Role *role, const Op *op) {
     Rewriter *rewriter = role->rewriter;
     if (ring_of_loop(rewriter->source, op))
         renew_maps(role, op);
-    Op *copy = rewriter_begin_op(rewriter, op);
-    /* The consumers will find out whether this ends. */
-    if (op->code == OP_LOOP)
-        copy->flags |= FLAG_DROPPABLE;
+    Op *copy = early_begin_op(rewriter, op);
     for (unsigned index = 0; index < op_region_count(op); index++) {
         rewriter_enter(rewriter, op, copy, index);
         if (ring_of_loop(rewriter->source, op)) {
@@ -154,10 +152,36 @@ static void copy_control(Role *role, const Op *op) {
     rewriter_end_op(rewriter, op, copy);
 }
 
+/* Beside tcgen05 an iteration is short, so the choice is worth making once for the whole loop. */
+static bool has_two_versions(const Role *role, const Op *op) {
+    const Plan *plan = role->rewriter->source;
+    if (!ring_of_loop(plan, op) || !plan->tensor_memory || plan->roles->has_thread_copies ||
+        value_is_constant(role->by_maps))
+        return false;
+    for (uint32_t index = 0; index < op->result_count; index++) {
+        const Op *result = op->results[index];
+        if (result->type != TYPE_TOKEN && plan_is_early(plan, result, SCOPE_OF_KERNEL))
+            return false;
+    }
+    return true;
+}
+
+static void copy_both_versions(Role *role, const Op *loop) {
+    Builder *builder = role->rewriter->builder;
+    Op *choice = build_if(builder, role->by_maps);
+    role->by_maps = build_bool(builder, true);
+    copy_control(role, loop);
+    build_else(builder, choice);
+    role->by_maps = build_bool(builder, false);
+    copy_control(role, loop);
+    build_end(builder, choice);
+    role->by_maps = role->shared->by_maps;
+    for (uint32_t index = 0; index < loop->result_count; index++)
+        rewriter_alias(role->rewriter, loop->results[index], NULL);
+}
+
 static void copy_op(Role *role, const Op *op) {
     const Plan *plan = role->rewriter->source;
-    bool only_orders = op->type == TYPE_TOKEN && op->code != OP_WAIT_FOR_PRIOR_GRID;
-    bool is_early = plan_is_early(plan, op, SCOPE_OF_KERNEL) && !only_orders;
     bool is_exit = op->code == OP_CONTINUE || op->code == OP_BREAK;
     if (is_exit && ring_of_loop(plan, region_innermost_loop(op->parent)))
         end_slot(role);
@@ -165,16 +189,14 @@ static void copy_op(Role *role, const Op *op) {
         end_slot(role);
         begin_slot(role);
     }
-    if (op->code == OP_RETURN)
-        build_terminator(role->rewriter->builder, OP_BREAK, NULL, 0);
-    else if (op->code == OP_COPY_START && op_is_ring_buffer(op->operands[0]))
+    if (op->code == OP_COPY_START && op_is_ring_buffer(op->operands[0]))
         start_copy(role, op);
-    else if (is_early && op_has(op, TRAIT_REGION))
+    else if (has_two_versions(role, op))
+        copy_both_versions(role, op);
+    else if (op_has(op, TRAIT_REGION) && plan_is_early(plan, op, SCOPE_OF_KERNEL))
         copy_control(role, op);
-    else if (is_early && plan_holds_data(plan, op))
-        rewriter_plan_of(role->rewriter, rewriter_copy(role->rewriter, op))->lazy_depth = 1;
-    else if (is_early || op_has(op, TRAIT_TERMINATOR))
-        rewriter_copy(role->rewriter, op);
+    else
+        early_copy_op(role->rewriter, op);
 }
 
 static void copy_region(Role *role, const Region *region) {
@@ -188,7 +210,7 @@ static void copy_region(Role *role, const Region *region) {
 
 void build_producer_role(const Shared *shared) {
     Rewriter *rewriter = shared->rewriter;
-    Role role = {shared, rewriter};
+    Role role = {shared, rewriter, .by_maps = shared->by_maps};
     uint32_t late_maps = maps_of_kind(rewriter->source, MAP_BEFORE_LOOP);
     role.maps = maps_claim(shared, shared->by_maps,
                            maps_of_kind(rewriter->source, MAP_AT_START) | late_maps);

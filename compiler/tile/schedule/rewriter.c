@@ -140,8 +140,11 @@ Value rewriter_variable(Rewriter *rewriter, Value initial, const Layout *layout)
 Value rewriter_tensor_variable(Rewriter *rewriter, Type type, const TensorTile *tile,
                                Value initial) {
     type = with_kind(rewriter->job, type, KIND_VARIABLE, SPACE_GLOBAL);
-    Value variable = build_op(rewriter->builder,
-                              &(Op){.code = OP_TENSOR_VARIABLE, .type = type, .detail = tile});
+    Value variable = build_op(rewriter->builder, &(Op){.code = OP_TENSOR_VARIABLE,
+                                                       .type = type,
+                                                       .operands = (Value[]){NULL},
+                                                       .operand_count = 1,
+                                                       .detail = tile});
     if (initial)
         rewriter_set(rewriter, variable, initial);
     return variable;

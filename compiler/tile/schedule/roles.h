@@ -5,6 +5,7 @@
 #include "compiler/tile/plan/loops.h"
 #include "compiler/tile/plan/roles.h"
 #include "compiler/tile/schedule/rewriter.h"
+#include "compiler/tile/schedule/survey.h"
 
 typedef struct {
     Rewriter *rewriter;
@@ -25,6 +26,14 @@ typedef struct {
 RingPlace ring_place_declare(Rewriter *rewriter, int phase);
 /* Waits for the next slot, and returns it. `needs_fence` may be null. */
 Value ring_place_take(const Shared *shared, RingPlace place, Value signal, Value needs_fence);
+
+/* Whether threads, and not TMA, fill a buffer of the loop that products read. Null for never. */
+Value ring_needs_fence(const Shared *shared, const LoopSurvey *loop);
+
+/* For a role that repeats the kernel's early ops, inside a loop that each `return` breaks from.
+ * The first copies an op without regions, unless it is late. */
+void early_copy_op(Rewriter *rewriter, const Op *op);
+Op *early_begin_op(Rewriter *rewriter, const Op *op);
 
 static inline const Ring *ring_of_loop(const Plan *plan, const Op *op) {
     return op && op_is_loop(op) ? plan_of(plan, op)->loop->ring : NULL;
@@ -61,8 +70,15 @@ void bulk_store_enter(const Shared *shared, BulkStore *bulk, const Op *op);
 void bulk_store_leave(const Shared *shared, const BulkStore *bulk, const Op *op);
 void bulk_store_copy(const Shared *shared, const BulkStore *bulk);
 
-/* producer_role.c and consumer_role.c: each fills the open region. */
+/* issuer_role.c. The consumers call these two before and after the issuer's loop, in place of
+ * copying the ops that prepare its sums. `count` is a variable that starts at 0. */
+void sums_offer(Rewriter *rewriter, const Op *loop, Value count);
+void sums_take(Rewriter *rewriter, const Op *loop, Value count);
+bool op_prepares_sums(const Op *op);
+
+/* Each has the file of its name, and fills the open region. */
 void build_producer_role(const Shared *shared);
+void build_issuer_role(const Shared *shared);
 void build_consumer_role(const Shared *shared);
 
 static inline bool value_is_true(const Op *condition) {

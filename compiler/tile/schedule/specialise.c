@@ -28,6 +28,38 @@ Value ring_place_take(const Shared *shared, RingPlace place, Value signal, Value
     return slot;
 }
 
+Value ring_needs_fence(const Shared *shared, const LoopSurvey *loop) {
+    Builder *builder = shared->rewriter->builder;
+    uint32_t maps = loop->maps_for_wgmma;
+    if (loop->has_unmapped_for_wgmma)
+        return build_bool(builder, true);
+    if (!maps)
+        return NULL;
+    Value fit = maps_fit(shared, maps & maps_of_kind(shared->rewriter->source, MAP_BEFORE_LOOP));
+    return build_unary(builder, OP_NOT, build_binary(builder, OP_AND, shared->by_maps, fit));
+}
+
+/* All the role's tiles are lazy, loads too, so each thread computes just the elements it needs. */
+void early_copy_op(Rewriter *rewriter, const Op *op) {
+    const Plan *plan = rewriter->source;
+    bool only_orders = op->type == TYPE_TOKEN && op->code != OP_WAIT_FOR_PRIOR_GRID;
+    bool is_early = plan_is_early(plan, op, SCOPE_OF_KERNEL) && !only_orders;
+    if (op->code == OP_RETURN)
+        build_terminator(rewriter->builder, OP_BREAK, NULL, 0);
+    else if (is_early && plan_holds_data(plan, op))
+        rewriter_plan_of(rewriter, rewriter_copy(rewriter, op))->lazy_depth = 1;
+    else if (is_early || op_has(op, TRAIT_TERMINATOR))
+        rewriter_copy(rewriter, op);
+}
+
+Op *early_begin_op(Rewriter *rewriter, const Op *op) {
+    Op *copy = rewriter_begin_op(rewriter, op);
+    /* The consumers will find out whether this ends. */
+    if (op->code == OP_LOOP)
+        copy->flags |= FLAG_DROPPABLE;
+    return copy;
+}
+
 bool begins_slot(const Op *op, int *slot_number) {
     if (op->code != OP_COPY_START || buffer_of(op->operands[0])->slot_number <= *slot_number)
         return false;
@@ -78,10 +110,15 @@ void schedule_specialise(Plan *plan, Module *module, Function *kernel) {
     shared.empty->immediate = true;
 
     Value operands[] = {shared.full, shared.empty, shared.by_maps};
-    Op *roles = build_begin(rewriter.builder,
-                            &(Op){.code = OP_ROLES, .operands = operands, .operand_count = 3});
-    void (*const builders[])(const Shared *) = {build_producer_role, build_consumer_role};
+    Op *roles = build_begin(rewriter.builder, &(Op){.code = OP_ROLES,
+                                                    .operands = operands,
+                                                    .operand_count = 3,
+                                                    .immediate = plan->roles->has_issuer});
+    void (*const builders[])(const Shared *) = {build_producer_role, build_issuer_role,
+                                                build_consumer_role};
     for (size_t role = 0; role < COUNT_OF(builders); role++) {
+        if (builders[role] == build_issuer_role && !plan->roles->has_issuer)
+            continue;
         builder_enter(rewriter.builder, roles, NULL, 0);
         builders[role](&shared);
         build_terminator(rewriter.builder, OP_YIELD, NULL, 0);

@@ -2,6 +2,7 @@
  */
 #include "compiler/machine/machine.h"
 #include "compiler/tile/plan/memory.h"
+#include "compiler/tile/plan/tensor_memory.h"
 #include "compiler/tile/schedule/roles.h"
 
 /* Whether the loop has more than this many iterations. Null if that is not known at the start. */
@@ -71,9 +72,10 @@ void maps_choose(Shared *shared) {
     Rewriter *rewriter = shared->rewriter;
     Builder *builder = rewriter->builder;
     const Plan *plan = rewriter->source;
-    /* Maps from the host cost the producer nothing. */
+    /* Maps from the host cost the producer nothing. Without maps, a pair's copies do not overlap.
+     */
     uint32_t for_loads = maps_of_kind(plan, MAP_AT_START) | maps_of_kind(plan, MAP_BEFORE_LOOP);
-    Value repay = build_bool(builder, !own_maps(plan, for_loads));
+    Value repay = build_bool(builder, !own_maps(plan, for_loads) || plan_is_paired(plan));
     for (uint32_t position = 0; position < plan->ops.count; position++) {
         const Op *op = plan->ops.items[position];
         const TensorMap *map = op_accesses_view(op) ? plan_of(plan, op)->memory->map : NULL;

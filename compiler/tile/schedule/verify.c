@@ -222,6 +222,10 @@ static void play_simple(Play *play, const Op *op) {
     case OP_PRODUCT_WAIT:
         play->products_ended = all_but(play->products_started, op->immediate, play->products_ended);
         break;
+    case OP_SUMS_ARRIVE:
+        if (op->immediate)
+            play->products_ended = play->products_started;
+        break;
     case OP_BARRIER:
         play->barrier_time = play->time;
         play->groups_visible = play->groups_landed;
@@ -283,7 +287,7 @@ static void play_loop(Play *play, const Op *op) {
 }
 
 static void play_roles(Play *play, const Op *op) {
-    for (unsigned role = 0; role < 2; role++) {
+    for (unsigned role = 0; role < op_region_count(op); role++) {
         play->role = (RoleSlots){0};
         play_region(play, &op->regions[role]);
         int held = 0;

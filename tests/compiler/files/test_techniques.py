@@ -29,12 +29,15 @@ INSTRUCTIONS = {
     "tma": r"cp\.async\.bulk|mbarrier|setmaxnreg",
     "overlap": r"pmevent",
     "clusters": r"reqnctapercluster",
+    "issuer": r"\.reqntid (288|416)",
+    "pairs": r"cta_group::2",
     "redux": r"redux\.sync",
     "fp8-convert": r"cvt\S*\.e[45]m[23]x2",
     "host-maps": r"cvta\.param",
 }
 TECHNIQUES = [*INSTRUCTIONS, "large-shared"]
-TARGETS = {"scaled-mma": "sm_120a", "tcgen05": "sm_100a"}  # of those that Hopper lacks
+# Of those that Hopper lacks.
+TARGETS = {"scaled-mma": "sm_120a", "tcgen05": "sm_100a", "issuer": "sm_100a", "pairs": "sm_100a"}
 
 
 def uses(reply, technique):

@@ -24,6 +24,10 @@ TECHNIQUES = {
     "clusters": r"\.reqnctapercluster",
     "multicast": r"multicast::cluster",
     "tcgen05": r"tcgen05\.mma",
+    "a left operand in tensor memory": r"tcgen05\.mma\S* \[%r\d+\], \[",
+    "products by warpgroup": r"bar\.sync %r",
+    "an issuer": r"\.reqntid (288|416)",
+    "pairs": r"cta_group::2",
     "local memory": r"\bst\.local",
 }
 

@@ -15,7 +15,7 @@ from driver import FOLDER, driver_environment
 MATMUL = SUITE / "13.3/matmul.tilebc"
 VADD = SUITE / "13.3/vadd.tilebc"
 ALL_TECHNIQUES = re.findall(r'X\(\w+, "([\w-]+)", "', (ROOT / "compiler/target.h").read_text())
-BLACKWELL_ONLY = {"scaled-mma", "tcgen05"}
+BLACKWELL_ONLY = {"scaled-mma", "tcgen05", "issuer", "pairs"}
 TECHNIQUES = [name for name in ALL_TECHNIQUES if name not in BLACKWELL_ONLY]
 # What each technique looks like in PTX, as patterns that Python and the test driver both read.
 INSTRUCTIONS = {

@@ -3,6 +3,7 @@
 import random
 
 from generator.attention import AttentionWriter
+from generator.blackwell import PairsWriter, TallAttentionWriter
 from generator.clusters import ClusterWriter
 from generator.expr import ExprWriter
 from generator.scaled import ScaledWriter
@@ -19,6 +20,8 @@ WRITERS = {
     "streams": StreamsWriter,
     "attention": AttentionWriter,
     "scaled": ScaledWriter,
+    "pairs": PairsWriter,
+    "tall-attention": TallAttentionWriter,
 }
 
 

@@ -21,6 +21,7 @@ class ClusterWriter(ArrayWriter):
     """A sum has a batch axis or none, then rows and columns. `sizes` has the length and the
     number of its tiles along each, and `indices` says which tile is in hand."""
 
+    shapes = SHAPES
     group = None  # which of two arrays the tile in hand uses, where there are two
 
     def write(self):
@@ -31,7 +32,7 @@ class ClusterWriter(ArrayWriter):
         self.sum_type = "i32" if self.element == "i8" else "f32"
         blocks = rng.choice([2, 2, 2, 4, 4, 8])
         self.choose_launch(blocks)
-        self.shape = rng.choice(SHAPES[blocks])
+        self.shape = rng.choice(self.shapes[blocks])
         if self.odd(0.15):
             self.shape = (rng.choice([1, 2, 4]), 64, rng.choice([32, 64]))
         self.sizes = [(length, rng.choice([1, 1, 2])) for length in self.shape]
