@@ -2,7 +2,7 @@
 
 import re
 
-PTX_PRODUCT = re.compile(r"\b(wgmma\.mma_async|mma\.sync)")
+PTX_PRODUCT = re.compile(r"\b(wgmma\.mma_async|mma\.sync|tcgen05\.mma)")
 PTX_COPY = re.compile(r"\bcp\.async\.(c[ag]|bulk\.tensor\.\dd)\.shared")
 
 

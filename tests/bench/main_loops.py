@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Compares Kiln's main loops for Hopper with those of tileiras and of Triton's TMA kernels.
+"""Compares Kiln's main loops with those of tileiras and of Triton's TMA kernels.
 
     tests/bench/main_loops.py
+    tests/bench/main_loops.py --arch sm_100a
     tests/bench/main_loops.py 'attention*' --keep /tmp/code
 
 It counts code and needs no GPU, so it says nothing certain about speed. The exit status is 1 if a
@@ -29,7 +30,8 @@ from bench.flight import Resources, blocks_that_fit  # noqa: E402
 from bench.harness import markdown_table  # noqa: E402
 from bench.workloads import Subject, attention_case, tiles  # noqa: E402
 
-ARCH = "sm_90a"
+HOPPER = "sm_90a"
+BLACKWELL = "sm_100a"
 ELEMENT_BYTES = 2
 WAVEFRONT_BYTES = 128
 UNIT_MULTIPLY_ADDS = 64 * 128 * 16  # compilers choose different shapes of wgmma
@@ -50,6 +52,10 @@ HEADING = [
     "KiB in flight",
     "Registers",
     "Spills",
+]
+BLACKWELL_HEADING = [
+    *("Kernel", "Compiler", "Loop", "Run", "Producer", "Conflicts"),
+    *("Instructions", "Registers", "Spills"),
 ]
 
 
@@ -88,6 +94,13 @@ class Tiling:
         return ELEMENT_BYTES * k * (m + n if self.kernel == "matmul" else 2 * n)
 
 
+@dataclass
+class Comparison:
+    figures: dict[str, dict]  # by compiler
+    lines: list[list[object]]
+    complaints: list[str]
+
+
 TILINGS = [
     Tiling("matmul", (128, 128, 32), 4, 4),
     Tiling("matmul", (128, 128, 64), 4, 4),
@@ -122,18 +135,18 @@ def twins(tiling: Tiling, subject: Subject) -> dict[str, Subject]:
 def kiln_ring_bytes(compilers: Compilers, subject: Subject) -> int:
     """From the dump of the pass that places buffers. A slot may hold part of an iteration."""
     source = compilers.bytecode(subject)
-    dump = compilers.client.call("compile", source=source, arch=ARCH, dump_passes=True)["report"]
+    dump = compilers.client.call("compile", source=source, arch=HOPPER, dump_passes=True)["report"]
     slots, stride = re.search(r"(\d+) slots (\d+) apart", dump).groups()
     return int(slots) * int(stride)
 
 
 def measure(compilers: Compilers, tiling: Tiling, subject: Subject) -> dict[str, dict]:
-    kiln = compilers.kiln(subject, ARCH)
+    kiln = compilers.kiln(subject, HOPPER)
     if "ptx" in kiln:
         kiln["stages"] = kiln_ring_bytes(compilers, subject) / tiling.stage_bytes()
-    figures = {"Kiln": kiln, "tileiras": compilers.tileiras(subject, ARCH)}
+    figures = {"Kiln": kiln, "tileiras": compilers.tileiras(subject, HOPPER)}
     for name, each in twins(tiling, subject).items():
-        figures[name] = compilers.triton(each, ARCH) | {"stages": tiling.triton_stages}
+        figures[name] = compilers.triton(each, HOPPER) | {"stages": tiling.triton_stages}
     return figures
 
 
@@ -190,11 +203,69 @@ def complaints(tiling: Tiling, figures: dict[str, dict]) -> list[str]:
     return found + [complaint for complaint, applies in checks.items() if applies]
 
 
+def compare_on_hopper(compilers: Compilers, tiling: Tiling) -> Comparison:
+    subject = tiling.subject()
+    figures = measure(compilers, tiling, subject)
+    iterations = tiling.iterations(subject.cases[0])
+    lines = [
+        line(tiling, iterations, name, code)
+        for name, code in figures.items()
+        if code.get("wgmma") and "error" not in code
+    ]
+    return Comparison(figures, lines, complaints(tiling, figures))
+
+
+def blackwell_complaints(figures: dict[str, dict]) -> list[str]:
+    """Triton's loop without roles also loads, so it is set against Kiln's with its producer's."""
+    found = [f"{name}: {code['error'][:400]}" for name, code in figures.items() if "error" in code]
+    if found:
+        return found
+    kiln, with_roles = figures["Kiln"], figures.get("Triton, roles")
+    checks = {
+        "a compiler used no tcgen05": any("tcgen05.mma" not in c["ptx"] for c in figures.values()),
+        "a compiler ran no TMA copy": any(not c["tensor_copies"] for c in figures.values()),
+        "Kiln spills": kiln["spills"],
+        "Kiln's loop has bank conflicts": kiln["loop_conflicts"],
+        "Kiln's loops are longer than Triton's": (
+            kiln["iteration"] + kiln["producer_iteration"] > figures["Triton"]["iteration"]
+        ),
+        "Kiln's loop is longer than Triton's with roles": (
+            with_roles and kiln["iteration"] > with_roles["iteration"]
+        ),
+    }
+    return [complaint for complaint, applies in checks.items() if applies]
+
+
+def compare_on_blackwell(compilers: Compilers, tiling: Tiling) -> Comparison:
+    """Four warps hold the tiles for both compilers, so the counts are for the same work."""
+    subject, name = tiling.subject(), f"tma_twins.{tiling.kernel}"
+    peers = {"Triton": twin(tiling, subject, name, False, num_warps=4)}
+    if tiling.kernel == "matmul":
+        peers["Triton, roles"] = twin(tiling, subject, name, True, num_warps=4)
+    figures = {"Kiln": compilers.kiln(subject, BLACKWELL)}
+    figures |= {peer: compilers.triton(each, BLACKWELL) for peer, each in peers.items()}
+    keys = ["loop", "iteration", "producer_iteration", "loop_conflicts"]
+    keys += ["instructions", "named_registers", "spills"]
+    lines = [
+        [tiling, peer, *(code[key] for key in keys)]
+        for peer, code in figures.items()
+        if "error" not in code
+    ]
+    return Comparison(figures, lines, blackwell_complaints(figures))
+
+
+COMPARISONS = {
+    HOPPER: (compare_on_hopper, HEADING),
+    BLACKWELL: (compare_on_blackwell, BLACKWELL_HEADING),
+}
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("patterns", nargs="*", metavar="KERNEL", help="names or shell patterns")
+    parser.add_argument("--arch", choices=COMPARISONS, default=HOPPER)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="save each compiler's code")
     parser.add_argument("--no-install", action="store_true", help="the peers are in KILN_DEPS")
     return parser.parse_args()
@@ -208,19 +279,16 @@ def main() -> int:
         sys.exit(f"no kernel has such a name; there are {', '.join(map(str, TILINGS))}")
     if not options.no_install:
         install_peers(["cutile", "triton"])
+    compare, heading = COMPARISONS[options.arch]
     lines, missed = [], []
     with start_compilers() as compilers:
         for tiling in tilings:
-            subject = tiling.subject()
-            figures = measure(compilers, tiling, subject)
+            comparison = compare(compilers, tiling)
             if options.keep:
-                keep_code(options.keep, str(tiling), figures)
-            iterations = tiling.iterations(subject.cases[0])
-            for name, code in figures.items():
-                if code.get("wgmma") and "error" not in code:
-                    lines.append(line(tiling, iterations, name, code))
-            missed += [f"{tiling}: {complaint}" for complaint in complaints(tiling, figures)]
-    print(markdown_table(HEADING, lines))
+                keep_code(options.keep, str(tiling), comparison.figures)
+            lines += comparison.lines
+            missed += [f"{tiling}: {complaint}" for complaint in comparison.complaints]
+    print(markdown_table(heading, lines))
     for complaint in missed:
         print(f"missed: {complaint}")
     return int(bool(missed))

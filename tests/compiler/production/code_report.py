@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bench.harness import duration, markdown_table
 
-from production import hopper_targets
+from production import chip_targets
 from production.compilers import KILN, NVIDIA
 from production.corpus import Module
 from production.remote import Record
@@ -14,8 +14,7 @@ from production.remote import Record
 LEAST_SPEEDUP = 10
 MOST_STACK_BYTES = 64
 COLUMNS = {"registers": "Registers", "stack": "Stack", "shared": "Shared", "family": "Products by"}
-HOPPER = "sm_90"
-HOPPER_COLUMNS = {"tma": "TMA", "mbarriers": "mbarriers", "cluster": "Cluster"}
+TMA_COLUMNS = {"tma": "TMA", "mbarriers": "mbarriers", "cluster": "Cluster"}
 
 
 @dataclass
@@ -87,17 +86,21 @@ def summary(results: list[Compiled], who: str) -> dict[str, object]:
     }
 
 
-def hopper_shortcomings(results: list[Compiled], who: str) -> dict[str, dict[str, list[str]]]:
+def chip_shortcomings(
+    results: list[Compiled], who: str, arch: str
+) -> dict[str, dict[str, list[str]]]:
     """For each target, the modules that it applies to and what each lacks."""
     made = [(r.module, r.figures[who]) for r in results if r.figures[who]]
     return {
-        "Dense kernels with a full candidate": hopper_targets.dense_kernels(made),
-        "Full candidates of 256x256 in clusters of 2": hopper_targets.large_pairs(made),
+        "Dense kernels with a full candidate": chip_targets.dense_kernels(made, arch),
+        "Full candidates of 256x256 in clusters of 2": chip_targets.large_pairs(made, arch),
     }
 
 
-def hopper_summary(results: list[Compiled], who: str) -> dict[str, object]:
-    """A full candidate has TMA, mbarriers and wgmma, and no spill."""
+def chip_summary(results: list[Compiled], who: str, arch: str) -> dict[str, object]:
+    """A full candidate has TMA, mbarriers and wgmma or tcgen05, and no spill."""
+    if arch not in chip_targets.FASTEST_PRODUCTS:
+        return {}
     made = [r.figures[who] for r in results]
     return {
         "Modules with TMA": sum(figures.get("tma", 0) for figures in made),
@@ -105,18 +108,18 @@ def hopper_summary(results: list[Compiled], who: str) -> dict[str, object]:
         "Modules with clusters": sum(figures.get("cluster", 1) > 1 for figures in made),
         **{
             target: f"{sum(not lacks for lacks in modules.values())} of {len(modules)}"
-            for target, modules in hopper_shortcomings(results, who).items()
+            for target, modules in chip_shortcomings(results, who, arch).items()
         },
     }
 
 
 def missed_targets(results: list[Compiled], arch: str) -> list[str]:
     missed = [f"{name} was refused" for name in refused(results, KILN)]
-    if arch == HOPPER:
+    if arch in chip_targets.FASTEST_PRODUCTS:
         missed += [f"{name} has a stack frame" for name in others_with_stack(results, KILN)]
         for name in products_with_stack(results, KILN):
             missed.append(f"{name} has a stack frame, as do its other candidates")
-        for modules in hopper_shortcomings(results, KILN).values():
+        for modules in chip_shortcomings(results, KILN, arch).values():
             missed += [f"{name}: {', '.join(lacks)}" for name, lacks in modules.items() if lacks]
     if speedups := [speedup for result in results if (speedup := result.speedup())]:
         mean = statistics.geometric_mean(speedups)
@@ -129,7 +132,7 @@ def missed_targets(results: list[Compiled], arch: str) -> list[str]:
 def show(results: list[Compiled], arch: str) -> bool:
     """Returns whether every target was met."""
     print(f"\n{arch}: Kiln / tileiras\n")
-    columns = COLUMNS | (HOPPER_COLUMNS if arch == HOPPER else {})
+    columns = COLUMNS | (TMA_COLUMNS if arch in chip_targets.FASTEST_PRODUCTS else {})
     heading = ["Module", "Time", "Faster", *columns.values()]
     print(markdown_table(heading, [line(result, columns) for result in results]))
     for result in results:
@@ -137,8 +140,7 @@ def show(results: list[Compiled], arch: str) -> bool:
             if "error" in figures:
                 print(f"{who}, {result.module.name}: {figures['error'][:300]}")
     ours, theirs = (
-        summary(results, who) | (hopper_summary(results, who) if arch == HOPPER else {})
-        for who in (KILN, NVIDIA)
+        summary(results, who) | chip_summary(results, who, arch) for who in (KILN, NVIDIA)
     )
     lines = [[label, ours[label], theirs[label]] for label in ours]
     print(f"\n{markdown_table([arch, 'Kiln', 'tileiras'], lines)}\n")

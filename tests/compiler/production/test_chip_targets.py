@@ -1,8 +1,8 @@
-"""The judgement of which kernels use Hopper's techniques can fail, and for the right modules."""
+"""The check that kernels use their chip's techniques can fail, and for the right modules."""
 
 from types import SimpleNamespace
 
-from production.hopper_targets import dense_kernels, large_pairs
+from production.chip_targets import dense_kernels, large_pairs
 
 FULL = {"tma": True, "mbarriers": True, "family": "wgmma", "stack": 0, "cluster": 2}
 
@@ -23,8 +23,14 @@ COMPILED = [
 
 
 def test_one_candidate_must_have_every_technique():
-    assert dense_kernels(COMPILED) == {"matmul.1": [], "bmm.0": ["no TMA"]}
+    assert dense_kernels(COMPILED, "sm_90") == {"matmul.1": [], "bmm.0": ["no TMA"]}
 
 
 def test_every_large_pair_must():
-    assert large_pairs(COMPILED) == {"matmul.0": ["spills"], "bmm.0": ["no TMA", "no cluster"]}
+    lacks = {"matmul.0": ["spills"], "bmm.0": ["no TMA", "no cluster"]}
+    assert large_pairs(COMPILED, "sm_90") == lacks
+
+
+def test_each_chip_has_its_own_instruction():
+    compiled = [candidate("matmul.0", 0), candidate("bmm.0", 1, family="tcgen05")]
+    assert dense_kernels(compiled, "sm_100") == {"matmul.0": ["no tcgen05"], "bmm.0": []}
