@@ -3,7 +3,7 @@
 #include "compiler/tile/plan/buffers.h"
 #include "compiler/tile/plan/loops.h"
 #include "compiler/tile/plan/memory.h"
-#include "compiler/tile/plan/products.h"
+#include "compiler/tile/plan/tensor_memory.h"
 
 #define LEAST_COPY_LOG2 2
 /* A descriptor takes rows of 32 bytes or more. */
@@ -176,7 +176,11 @@ static void plan_detour(const Plan *plan, MmaPlan *mma, int side, const Layout *
 /* Threads write a left operand to tensor memory if they hold its rows already, as after a softmax.
  * Any other goes through shared memory, where the product can read it for all of a loop. */
 static bool suits_tensor_memory(const Plan *plan, const Op *op, const Layout *rows) {
-    const Op *root = plan_of(plan, op)->mma->operands[0].root;
+    const MmaPlan *mma = plan_of(plan, op)->mma;
+    const Op *root = mma->operands[0].root;
+    /* With the operand there, CUTLASS gives 128 rows no fewer than 16 columns. */
+    if (mma->rows.count >= TENSOR_LANE_BITS && mma->columns.count < 4)
+        return false;
     return plan->limits.has_tensor_operands && !loop_between(root, op) &&
            plan_is_at_hand(plan, root, rows);
 }

@@ -14,6 +14,7 @@ FORMATS = {
     "mxfp8": ("e4m3", "e4m3", "e8m0", 32),
     "mxfp8, e5m2": ("e5m2", "e5m2", "e8m0", 32),
     "mxfp8, mixed": ("e4m3", "e5m2", "e8m0", 32),
+    "mxfp8, e5m2 first": ("e5m2", "e4m3", "e8m0", 32),
     "mxfp4": ("e2m1", "e2m1", "e8m0", 32),
     "nvfp4": ("e2m1", "e2m1", "e4m3", 16),
 }

@@ -14,37 +14,30 @@ from calibration.descriptors import Descriptor, DescriptorKernel
 from calibration.products import Product
 from calibration.scaling import in_chunks, numbers, scaled_operand
 from calibration.simulate import simulate
-from calibration.tensor_forms import calibrated_forms
 from calibration.test_hopper import matrices, shared_layout
 
 CASES = load_cases(SUITE)
 long = pytest.mark.long
 
 
-@pytest.fixture
-def forms(request):
-    """Gathers the forms that a test runs, which must include those that it is credited with."""
-    seen = set()
-    yield seen
-    assert not seen or calibrated_forms().get(request.node.name, set()) <= seen
-
-
-def test_every_form_is_credited_to_a_test(request):
-    assert calibrated_forms().keys() <= {test.name for test in request.node.parent.collect()}
+def test_every_form_is_credited_to_a_test(request, credits):
+    own = request.node.parent
+    other = pytest.Module.from_parent(own.parent, path=own.path.with_name("test_scaled_mma.py"))
+    assert credits.keys() <= {test.name for module in (own, other) for test in module.collect()}
 
 
 def check(kernel, wanted, forms):
     for seed in range(2):
         outcome = kernel.run(seed=seed)
         np.testing.assert_array_equal(outcome.arguments[2].view(wanted.dtype), wanted)
-    forms.update(json.loads(outcome.printed)["tensor_forms"])
+    forms.update(json.loads(outcome.printed)["forms"])
 
 
 @pytest.mark.parametrize("name", [pytest.param("matmul", marks=long), "attention"])
 def test_twin(triton, forms, name):
     counts = simulate(triton.compile(name, CASES[name], "sm_100a"), CASES[name])
-    assert counts["tensor_forms"]
-    forms.update(counts["tensor_forms"])
+    assert counts["forms"]
+    forms.update(counts["forms"])
 
 
 @long
@@ -54,8 +47,18 @@ def test_twin(triton, forms, name):
 def test_pipelined_product(triton, forms, tile, kind, layout):
     product = Product(kind, tile, layout)
     counts = simulate(triton.compile("product", product.case(), "sm_100a"), product.case())
-    assert counts["tensor_forms"]
-    forms.update(counts["tensor_forms"])
+    assert counts["forms"]
+    forms.update(counts["forms"])
+
+
+@long
+@pytest.mark.parametrize("target", ["sm_103a", "sm_107a", "sm_110a"])
+def test_other_chips_read_descriptors_alike(triton, target):
+    for name, case in (
+        ("attention", CASES["attention"]),
+        ("product", Product("f16", (128, 64, 32)).case()),
+    ):
+        assert simulate(triton.compile(name, case, target), case)["forms"]
 
 
 def one_product(triton, forms, types="f16 f16 f32", shape=(128, 32, 64), blocks=1, **choices):
@@ -103,6 +106,12 @@ def test_layouts_in_shared_memory(triton, forms, types, swizzle, is_transposed):
 
 
 @long
+@pytest.mark.parametrize("types", ["f16 f16 f32", "s8 s8 s32"])
+def test_transposed_operands_of_a_pair(triton, forms, types):
+    one_product(triton, forms, types, (256, 256, 32), blocks=2, SWIZZLE=64, TRANSPOSED=True)
+
+
+@long
 @pytest.mark.parametrize("columns", [8, 256])
 @pytest.mark.parametrize("rows", [64, 128])
 @pytest.mark.parametrize("blocks", [1, 2])
@@ -127,6 +136,12 @@ def test_shapes_of_loads_and_stores(triton, forms, move, rows):
 @pytest.mark.parametrize("types", ["f16 f16 f32", "tf32 tf32 f32", "s8 s8 s32", "e4m3 e4m3 f32"])
 def test_a_in_tensor_memory(triton, forms, types, blocks, rows):
     one_product(triton, forms, types, (blocks * rows, 64, 64), blocks, A="store")
+
+
+@long
+def test_a_in_tensor_memory_with_8_columns(triton, forms):
+    """CUTLASS allows this for 64 rows, but not for 128."""
+    one_product(triton, forms, shape=(64, 8, 32), A="store")
 
 
 @long
@@ -269,4 +284,4 @@ def test_cutlass(tmp_path, forms, kind, block, element, schedule, tile, cluster)
     )
     for seed in range(3):
         product.run(mended(product.ptx), seed=seed, counts=tmp_path / "counts.json")
-    forms.update(json.loads((tmp_path / "counts.json").read_text())["tensor_forms"])
+    forms.update(json.loads((tmp_path / "counts.json").read_text())["forms"])

@@ -16,18 +16,21 @@ ATOMS = re.findall(r"^ATOM\(\w+, (\w+), (\w+), (\w+), (\d+)\)", SOURCE, re.MULTI
 
 
 @pytest.mark.parametrize(
-    ("name", "form"),
+    "name",
     [
-        ("mxfp8, mixed", "kind::mxf8f6f4.block_scale.scale_vec::1X.f32.e4m3.e5m2.f32.ue8m0"),
-        ("mxfp4", "kind::mxf4nvf4.block_scale.scale_vec::2X.f32.e2m1.e2m1.f32.ue8m0"),
-        ("nvfp4", "kind::mxf4nvf4.block_scale.scale_vec::4X.f32.e2m1.e2m1.f32.ue4m3"),
+        pytest.param("mxfp8, mixed", id="mxfp8"),
+        "mxfp4",
+        "nvfp4",
+        pytest.param("mxfp8", id="e4m3", marks=pytest.mark.long),
+        pytest.param("mxfp8, e5m2", id="e5m2", marks=pytest.mark.long),
+        pytest.param("mxfp8, e5m2 first", id="e5m2-e4m3", marks=pytest.mark.long),
     ],
 )
-def test_product(triton, name, form):
+def test_product(triton, forms, name):
     product = ScaledProduct(name, (32, 32, 64))
     kernel = triton.compile(product.twin, product.case(), "sm_120a")
-    assert form in kernel.ptx
-    simulate(kernel, product.case())
+    assert ".block_scale" in kernel.ptx
+    forms.update(simulate(kernel, product.case())["forms"])
     if name == "nvfp4":
         negative = product.case()
         negative.args[1].data[3, 5] |= 0x80

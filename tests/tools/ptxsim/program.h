@@ -187,10 +187,11 @@ struct Opcode {
     uint8_t comparison;
     Rounding rounding;
     bool rounds_to_integer;
-    Space space;           /* the last that it names */
-    bool reaches_cluster;  /* it names .shared::cluster */
-    bool signals_mbarrier; /* as it completes */
-    uint8_t block_count;   /* the number in .cta_group, or 0 */
+    Space space;            /* the last that it names */
+    bool reaches_cluster;   /* it names .shared::cluster */
+    bool signals_mbarrier;  /* as it completes */
+    bool needs_calibration; /* see machine/forms.h */
+    uint8_t block_count;    /* the number in .cta_group, or 0 */
     uint16_t m, n, k;
 };
 

@@ -37,7 +37,8 @@ WAIT_LOAD, WAIT_STORE = "tcgen05.wait::ld.sync.aligned;", "tcgen05.wait::st.sync
 HAND_OVER = f"{BEFORE} {SYNC} {AFTER}"
 RELINQUISH = "@%low tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;"
 OUTPUT = "@%group st.global.u32 [%g], %r1;"
-F16, SCALED = 0x08020010, 0x08820000  # instruction descriptors for 128 by 8
+# Instruction descriptors: for 128 by 8, and the others for 128 by 16.
+F16, WIDE, SCALED = 0x08020010, 0x08040010, 0x08840000
 
 
 def allocate(columns=64, blocks=1):
@@ -67,11 +68,12 @@ def multiply(column=0, a="%d", descriptor=F16, adds=0, guard="%first", blocks=1,
 
 def scale(descriptor=SCALED):
     operands = f"[%m], %d, %d, {descriptor}, [%m+16], [%m+16], 0"
-    return f"@%first tcgen05.mma.cta_group::1.kind::mxf8f6f4.block_scale {operands};"
+    return f"@%first tcgen05.mma.cta_group::1.kind::mxf8f6f4.block_scale.block32 {operands};"
 
 
 def commit(barrier="one", guard="%first"):
-    return f"@{guard} tcgen05.commit.cta_group::1.mbarrier::arrive::one.b64 [{barrier}];"
+    opcode = "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64"
+    return f"@{guard} {opcode} [{barrier}];"
 
 
 def within(code):
@@ -87,7 +89,7 @@ def within_pair(code, last_meeting=MEET):
 
 FINISH = f"{commit()} {wait()} {AFTER}"
 READ_OUT = f"{load()} {WAIT_LOAD} {OUTPUT}"
-COPY = "@%first tcgen05.cp.cta_group::1.32x128b.warpx4 [%m+16], %d;"
+COPY = "@%first tcgen05.cp.cta_group::1.warpx4.32x128b [%m+16], %d;"
 PAIR_COMMIT = """@%leader tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster\
 .multicast::cluster.b64 [one], {};"""
 PAIR_FINISH = f"{PAIR_COMMIT.format(3)} {wait()} {AFTER}"
@@ -246,7 +248,8 @@ STRICT_FAULTS = {
     "another product's sums as A": (
         "no wait for a tcgen05.commit",
         within(
-            f"{multiply(8)} «¦{commit('two')} {wait('two')} {AFTER}»{multiply(a='[%m+8]')} {FINISH}"
+            f"{multiply(16)} «¦{commit('two')} {wait('two')} {AFTER}»"
+            f"{multiply(a='[%m+16]', descriptor=WIDE)} {FINISH}"
         ),
     ),
     "another thread's product in the pipeline": (
@@ -255,6 +258,14 @@ STRICT_FAULTS = {
             f"{multiply()} {commit()} «{HAND_OVER}¦{wait()} {AFTER}» {multiply(guard='%second')}"
             f"{commit('two', '%second')} {wait()} {wait('two')}"
         ),
+    ),
+    "an opcode that is not calibrated": (
+        "not calibrated: tcgen05.cp.cta_group::1.128x128b",
+        within(f"{COPY.replace('warpx4.32x128b', '«128x128b¦warpx4.32x128b»')} {FINISH}"),
+    ),
+    "a descriptor that is not calibrated": (
+        "not calibrated: negation",
+        within(f"{multiply(descriptor=f'«{F16 | 1 << 13}¦{F16}»')} {FINISH}"),
     ),
     "an allocation before the peer starts": (
         "may not have started",
@@ -285,8 +296,8 @@ def test_fault_and_its_mended_twin(name):
 
 
 def test_sums_may_overwrite_the_a_of_an_earlier_product():
-    products = f"{multiply(a='[%m+8]')} {multiply(8)}"
-    code = f"{store(8, '0x40004000')} {WAIT_STORE} {HAND_OVER} {products} {FINISH} {READ_OUT}"
+    products = f"{multiply(a='[%m+16]', descriptor=WIDE)} {multiply(16)}"
+    code = f"{store(16, '0x40004000')} {WAIT_STORE} {HAND_OVER} {products} {FINISH} {READ_OUT}"
     assert launch(within(code))[0] == 32
 
 
@@ -302,5 +313,13 @@ def test_an_allocation_need_not_start_at_zero():
 
 def test_negation_scaled_sums_and_a_mask_of_lanes():
     masked = multiply(descriptor=F16 | 1 << 13, adds="{2, 0, 0, 0}, 1", rest=", 2")
-    sums = launch(within(f"{multiply()} {masked} {FINISH} {READ_OUT}"))
+    sums = launch(within(f"{multiply()} {masked} {FINISH} {READ_OUT}"), flags=[])
     assert sums[:3].tolist() == [16 / 4 - 16, 16, 16 / 4 - 16]
+
+
+def test_kilns_code_is_strict_even_without_its_comments():
+    """The assembler drops them from the PTX that it puts in a cubin."""
+    wrong, _ = twins(STRICT_FAULTS["no fence after a hand-over"][1])
+    ptx = re.sub(r"\bout\b", "$parameter0", TEMPLATE.format(wrong))
+    with pytest.raises(KernelError, match=r"no tcgen05\.fence"):
+        run_ptx(ptx, [np.zeros(512, np.float32)], 2)

@@ -1,6 +1,7 @@
 /* The tcgen05 instructions that allocate, move and order tensor memory. */
 #include "tests/tools/ptxsim/instructions/bulk.h"
 #include "tests/tools/ptxsim/instructions/shared_matrix.h"
+#include "tests/tools/ptxsim/machine/forms.h"
 #include "tests/tools/ptxsim/machine/tensor_memory.h"
 
 #include <stdlib.h>
@@ -200,8 +201,8 @@ static void copy_in_block(Warp *warp, unsigned lane, const Instruction *in, Bloc
         fail(warp, lane, SIM_FAULT_MISALIGNED,
              "misaligned access: a copy starts at lane 0 and a multiple of 4 columns");
     SharedMatrix from = tcgen05_matrix(warp, lane, block, 1);
-    counts_add_form(warp->launch, "a copy's source: swizzle %u",
-                    from.row_bytes == MATRIX_CHUNK_BYTES ? 0 : from.row_bytes);
+    note_form(warp, lane, "a copy's source: swizzle %u",
+              from.row_bytes == MATRIX_CHUNK_BYTES ? 0 : from.row_bytes);
     Accessor reader = tensor_issue_accessor(warp, lane);
     note_shared_user(block, reader.stamp);
     TensorAccess writer = {reader};

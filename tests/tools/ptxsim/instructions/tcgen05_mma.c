@@ -5,6 +5,7 @@
  * in lanes 0 to 63, and the right half in the rest. Each block of a pair holds half of B. */
 #include "tests/tools/ptxsim/instructions/lanewise.h"
 #include "tests/tools/ptxsim/instructions/shared_matrix.h"
+#include "tests/tools/ptxsim/machine/forms.h"
 #include "tests/tools/ptxsim/machine/tensor_memory.h"
 
 #include <inttypes.h>
@@ -75,7 +76,7 @@ SharedMatrix tcgen05_matrix(Warp *warp, unsigned lane, const Block *block, unsig
         matrix.swizzles_32_bytes = true;
     }
     if (matrix.base_offset && swizzle)
-        counts_add_form(warp->launch, "a base offset");
+        note_form(warp, lane, "a base offset");
     return matrix;
 }
 
@@ -88,6 +89,11 @@ static void require(const TensorProduct *product, bool holds, const char *compla
 /* `side` is 0 for A and 1 for B. */
 static bool is_transposed(const TensorProduct *product, unsigned side) {
     return product->descriptor >> (15 + side) & 1;
+}
+
+/* Whether its scales are ue8m0, and not ue4m3. */
+static bool has_powers(const TensorProduct *product) {
+    return product->descriptor >> 23 & 1;
 }
 
 static bool a_is_in_tensor_memory(const TensorProduct *product) {
@@ -156,9 +162,35 @@ static TensorProduct *decode_product(Warp *warp, unsigned lane, const Instructio
     require(product, !(product->descriptor & product->kind->reserved),
             "a bit is set that is reserved, or is not simulated");
     product->scale_count = scale_count_of(in->op);
+    require(product, product->scale_count % 4 == 0 || has_powers(product),
+            "only blocks of 16 take ue4m3");
     decode_types(product);
     decode_shape(product);
     return product;
+}
+
+static void add_layout_forms(const TensorProduct *product, unsigned side,
+                             const SharedMatrix *matrix) {
+    Warp *warp = product->warp;
+    unsigned lane = product->lane;
+    const char *name = side ? "B" : "A";
+    const char *major = matrix->transposed ? "MN" : "K";
+    unsigned per_chunk = product->packings[side].per_chunk;
+    unsigned swizzle = matrix->row_bytes == MATRIX_CHUNK_BYTES ? 0 : matrix->row_bytes;
+    note_form(warp, lane, "%s: %u elements in 16 bytes, %s-major, swizzle %u", name, per_chunk,
+              major, swizzle);
+    if (matrix->transposed)
+        note_form(warp, lane, "%s: MN-major, %u x %u rows", name, product->blocks, product->rows);
+    if (!swizzle)
+        return;
+    /* The usual matrix starts in a pattern's first row, and steps along K within that row. */
+    unsigned in_row = matrix->start % swizzle;
+    if (matrix->start / swizzle % 8)
+        note_form(warp, lane, "%s-major, from a later row of a swizzle pattern", major);
+    if (matrix->transposed ? in_row : in_row % DEPTH_BYTES)
+        note_form(warp, lane, "%s-major, from within a swizzled row", major);
+    if (matrix->transposed && matrix->line_count / per_chunk * MATRIX_CHUNK_BYTES % swizzle)
+        note_form(warp, lane, "MN-major, with part of a swizzled row");
 }
 
 static void read_from_shared(TensorProduct *product, Block *block, unsigned side, unsigned count,
@@ -169,9 +201,7 @@ static void read_from_shared(TensorProduct *product, Block *block, unsigned side
     require(product,
             matrix.swizzles_32_bytes == (matrix.transposed && product->packings[side].bits == 32),
             "a transposed tf32 needs the swizzle of 32 bytes at a time, which nothing else takes");
-    counts_add_form(product->warp->launch, "%c: %u elements in 16 bytes, %s-major, swizzle %u",
-                    "AB"[side], product -> packings[side].per_chunk, matrix.transposed ? "MN" : "K",
-                    matrix.row_bytes == MATRIX_CHUNK_BYTES ? 0 : matrix.row_bytes);
+    add_layout_forms(product, side, &matrix);
     read_shared_matrix(&product->reader.accessor, &matrix, product->packings[side], lines);
     note_shared_user(block, product->reader.accessor.stamp);
 }
@@ -184,6 +214,9 @@ static TensorAddress matrix_address(const TensorProduct *product, unsigned index
         fail(product->warp, product->lane, SIM_FAULT_MISALIGNED,
              "misaligned access: this matrix cannot start at lane %u, column %u of tensor memory",
              at.lane, at.column);
+    if (at.column % 16)
+        note_form(product->warp, product->lane, "%s: at an odd multiple of %u columns",
+                  index == OPERAND_D ? "D" : "A", at.column % 8 ? 4 : 8);
     return at;
 }
 
@@ -238,9 +271,8 @@ static TensorCell read_scales(const TensorMemory *memory, uint32_t column, unsig
 
 static void scale_line(const TensorProduct *product, unsigned side, TensorCell scales, Line *line) {
     unsigned first_byte = product->descriptor >> (side ? 4 : 29) & 3;
-    bool is_power = product->descriptor >> 23 & 1;
+    bool is_power = has_powers(product);
     require(product, first_byte % product->scale_count == 0, "the scales start at no such byte");
-    require(product, is_power || product->scale_count == 4, "only blocks of 16 take ue4m3");
     const FloatFormat *format = is_power ? &FORMAT_UE8M0 : type_named("e4m3")->format;
     unsigned block = product->kind->depth / product->scale_count;
     for (unsigned i = 0; i < product->scale_count; i++) {
@@ -263,6 +295,9 @@ static uint32_t access_scales(TensorProduct *product, Block *block, unsigned sid
     if (at.lane || at.column % 2)
         fail(product->warp, product->lane, SIM_FAULT_MISALIGNED,
              "misaligned access: scales start at lane 0 and an even column");
+    if (at.column % 4)
+        note_form(product->warp, product->lane, "%s: scales at an odd multiple of 2 columns",
+                  side ? "B" : "A");
     for (; at.lane < TENSOR_LANES; at.lane += BAND_LANES)
         access_tensor_memory(&product->reader, block, at, (lines + 31) / 32);
     return at.column;
@@ -340,7 +375,7 @@ static bool is_lane_disabled(const TensorProduct *product, const Block *block, u
     Register word = group(product->in, 4)[block->rank % product->blocks * 4 + lane / 32];
     bool is_disabled = need(product->warp, word, product->lane, "a mask of lanes") >> lane % 32 & 1;
     if (is_disabled)
-        counts_add_form(product->warp->launch, "a mask of lanes");
+        note_form(product->warp, product->lane, "a mask of lanes");
     return is_disabled;
 }
 
@@ -383,26 +418,30 @@ static void multiply_in_block(TensorProduct *product, Block *block, TensorAddres
 
 static void add_forms(const TensorProduct *product, TensorAddress sums) {
     static const char *const SUMS[] = {"f16", "f32", "s32"};
-    Launch *launch = product->warp->launch;
+    Warp *warp = product->warp;
+    unsigned lane = product->lane;
     const char *kind = product->kind->name + 2;
     const char *a = product->packings[0].type->name;
     const char *b = product->packings[1].type->name;
-    const char *scales = product->descriptor >> 23 & 1 ? " by ue8m0" : " by ue4m3";
-    counts_add_form(launch, "kind %s: %.4s x %.4s%s in %s", kind, a, b,
-                    product->scale_count ? scales : "", SUMS[product->sum_type]);
+    const char *scales = has_powers(product) ? " by ue8m0" : " by ue4m3";
+    note_form(warp, lane, "kind %s: %.4s x %.4s%s in %s", kind, a, b,
+              product->scale_count ? scales : "", SUMS[product->sum_type]);
     unsigned columns = product->columns / product->blocks;
     const char *shape = product->scale_count ? "scaled shape" : "shape";
-    counts_add_form(launch, "%s: %u x %u rows, N a multiple of %u", shape, product->blocks,
-                    product->rows, product->blocks * (columns % 16 ? 8 : 16));
+    note_form(warp, lane, "%s: %u x %u rows, N a multiple of %u", shape, product->blocks,
+              product->rows, product->blocks * (columns % 16 ? 8 : 16));
     if (sums.lane)
-        counts_add_form(launch, "sums from lane %u", sums.lane);
+        note_form(warp, lane, "sums from lane %u", sums.lane);
     if (a_is_in_tensor_memory(product))
-        counts_add_form(launch, "A: kind %s in tensor memory, %u x %u rows", kind, product->blocks,
-                        product->rows);
+        note_form(warp, lane, "A: kind %s in tensor memory, %u x %u rows", kind, product->blocks,
+                  product->rows);
+    if (a_is_in_tensor_memory(product) && columns % 16)
+        note_form(warp, lane, "A: in tensor memory, %u x %u rows, N a multiple of %u",
+                  product->blocks, product->rows, product->blocks * 8);
     if (product->descriptor & (SATURATE | NEGATE))
-        counts_add_form(launch, product->descriptor & SATURATE ? "saturation" : "negation");
+        note_form(warp, lane, product->descriptor & SATURATE ? "saturation" : "negation");
     if (adding_operand(product) + 1 < product->in->group_count)
-        counts_add_form(launch, "scaled sums");
+        note_form(warp, lane, "scaled sums");
 }
 
 static void multiply(Warp *warp, unsigned lane, const Instruction *in) {

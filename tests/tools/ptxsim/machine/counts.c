@@ -2,7 +2,6 @@
 #include "tests/tools/ptxsim/machine/machine.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 
 enum { SECTOR_BYTES = 32, BANK_COUNT = 32, BANK_BYTES = 4 };
 
@@ -60,33 +59,9 @@ static void count_banks(const Traffic *traffic, Count *count) {
     }
 }
 
-/* Descriptors are values, so only a run shows which forms of tcgen05 a kernel uses. */
-void counts_add_form(Launch *launch, const char *format, ...) {
-    if (!launch->counts)
-        return;
-    char form[200];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(form, sizeof form, format, arguments);
-    va_end(arguments);
-    for (uint32_t i = 0; i < launch->tensor_forms.count; i++)
-        if (!strcmp(launch->tensor_forms.items[i], form))
-            return;
-    *APPEND(launch->tensor_forms) = pool_string(&launch->pool, form, strlen(form));
-}
-
-/* How many registers a load or store moves is no part of its form. */
-static void add_opcode_form(Launch *launch, const char *text) {
-    const char *repeat = strstr(text, ".x");
-    const char *rest = repeat ? repeat + 1 + strcspn(repeat + 1, ".") : "";
-    counts_add_form(launch, "%.*s%s", (int)(repeat ? (size_t)(repeat - text) : strlen(text)), text,
-                    rest);
-}
-
 void counts_add(Launch *launch, const Instruction *in) {
     Count *count = &launch->counts[in - launch->module->code.items];
-    if (!count->instructions++ && (in->op->block_count || mentions(in->op, "tcgen05")))
-        add_opcode_form(launch, in->op->text);
+    count->instructions++;
     count->global_sectors += count_sectors(&launch->global_traffic);
     if (launch->shared_traffic.lanes)
         count_banks(&launch->shared_traffic, count);
@@ -162,8 +137,8 @@ void counts_print(const Launch *launch, FILE *file) {
     print_loops(launch, file);
     fputs("],\n \"accesses\": [", file);
     print_accesses(launch, file);
-    fputs("],\n \"tensor_forms\": [", file);
-    for (uint32_t i = 0; i < launch->tensor_forms.count; i++)
-        fprintf(file, "%s\n  \"%s\"", i ? "," : "", launch->tensor_forms.items[i]);
+    fputs("],\n \"forms\": [", file);
+    for (uint32_t i = 0; i < launch->forms.count; i++)
+        fprintf(file, "%s\n  \"%s\"", i ? "," : "", launch->forms.items[i]);
     fputs("]}\n", file);
 }

@@ -90,7 +90,7 @@ static void end_launch(Launch *launch) {
     free(launch->clusters.items);
     free(launch->stamp_nodes.items);
     free(launch->unreleased.items);
-    free(launch->tensor_forms.items);
+    free(launch->forms.items);
     free(launch->variables.items);
     pool_free(&launch->pool);
 }

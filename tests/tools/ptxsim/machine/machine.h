@@ -223,9 +223,9 @@ typedef struct Launch {
     uint32_t *no_times, *warp_times; /* a clock of zeros, and room for warp_view */
     LIST(struct StampNode) stamp_nodes;
     uint32_t spare_stamp_nodes;
-    LIST(Unreleased) unreleased;     /* in order of time */
-    struct Count *counts;            /* for each instruction, when asked for */
-    LIST(const char *) tensor_forms; /* that have run, when counts are asked for */
+    LIST(Unreleased) unreleased; /* in order of time */
+    struct Count *counts;        /* for each instruction, when asked for */
+    LIST(const char *) forms;    /* that have run: see forms.h */
     struct Product *product;
     struct TensorProduct *tensor_product;
     Traffic global_traffic, shared_traffic;
@@ -284,7 +284,6 @@ Run run_lanewise;
 void counts_begin(Launch *launch);
 void counts_add(Launch *launch, const Instruction *in);
 void counts_add_bulk_copy(Launch *launch, uint64_t sectors, bool is_tensor);
-void counts_add_form(Launch *launch, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void forget_traffic(Launch *launch);
 void counts_print(const Launch *launch, FILE *file);
 

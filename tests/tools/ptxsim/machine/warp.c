@@ -2,6 +2,7 @@
  *
  * The lanes with the lowest program counter go first, so lanes that part at a branch meet again
  * where their paths join. */
+#include "tests/tools/ptxsim/machine/forms.h"
 #include "tests/tools/ptxsim/machine/tensor_memory.h"
 
 void divert(Warp *warp, LaneMask lanes, uint32_t pc) {
@@ -113,6 +114,8 @@ static void step(Warp *warp, const Instruction *in, LaneMask lanes) {
         watch_multiply_registers(warp, in);
     if (in->touches_loaded)
         watch_loaded_registers(warp, in);
+    if (in->op->needs_calibration)
+        note_opcode_form(warp, first_lane(lanes), in->op);
     in->op->form->run(warp, in, lanes);
     if (launch->counts && !(lanes & warp->suspended))
         counts_add(launch, in);

@@ -5,6 +5,13 @@
 #include <stdlib.h>
 
 static const char KILN_HEADER[] = "// Compiled by Kiln";
+static const char KILN_PARAMETER[] = " $parameter0";
+
+/* The PTX in a cubin has lost its comments, but Kiln's names for parameters remain. */
+static bool is_from_kiln(const char *text, size_t size) {
+    return (size >= strlen(KILN_HEADER) && !memcmp(text, KILN_HEADER, strlen(KILN_HEADER))) ||
+           memmem(text, size, KILN_PARAMETER, strlen(KILN_PARAMETER));
+}
 
 static Variable *new_parameter_area(Parser *parser, Space space) {
     Variable *area = pool_take(&parser->module->pool, 1, sizeof *area);
@@ -248,8 +255,7 @@ static bool parse_module(Parser *parser) {
 SimModule *sim_module_load(SimDevice *device, const char *text, size_t size, SimError *error) {
     SimModule *module = allocate(1, sizeof *module);
     module->device = device;
-    module->is_from_kiln =
-        size >= strlen(KILN_HEADER) && !memcmp(text, KILN_HEADER, strlen(KILN_HEADER));
+    module->is_from_kiln = is_from_kiln(text, size);
     Parser parser = {.module = module, .error = error, .next = text, .end = text + size, .line = 1};
     parser.bucket_mask = 255;
     while (parser.bucket_mask < size / 64)

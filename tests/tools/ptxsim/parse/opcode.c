@@ -196,8 +196,11 @@ const Opcode *opcode_decode(Parser *parser, Token word) {
     for (unsigned i = 1; i < count; i++)
         note_word(op, words[i]);
     op->reaches_cluster = mentions(op, "shared::cluster");
-    op->signals_mbarrier = mentions(op, "complete_tx::bytes") || mentions(op, "tcgen05");
     op->block_count = mentions(op, "cta_group::2") ? 2 : mentions(op, "cta_group::1");
+    /* No peer emits tcgen05's fences. They only add order, so they need no calibration. */
+    op->needs_calibration = op->block_count || mentions(op, "block_scale") ||
+                            (mentions(op, "tcgen05") && !mentions(op, "fence"));
+    op->signals_mbarrier = mentions(op, "complete_tx::bytes") || mentions(op, "tcgen05");
     note_features(parser->module, op);
     symbol_add(parser, SCOPE_OPCODES, word, SYMBOL_OPCODE)->opcode = op;
     return op;
