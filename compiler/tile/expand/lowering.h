@@ -67,6 +67,11 @@ static inline Value *new_values(const Lowering *lowering, size_t count) {
 /* The predicate may be null. */
 static inline void add_with(Lowering *lowering, const char *text, const Value *inputs,
                             uint32_t count, Value predicate) {
+    if (predicate && value_is_constant(predicate)) {
+        if (!predicate->immediate)
+            return;
+        predicate = NULL;
+    }
     build_ptx(lowering->builder,
               &(PtxRequest){text, .inputs = inputs, .input_count = count, .predicate = predicate});
 }

@@ -218,12 +218,11 @@ static void commit_emptied(Lowering *lowering, const Op *op, Value address) {
 static void arrive_filled_in_pair(Lowering *lowering, const Op *op, Value address) {
     Builder *builder = lowering->builder;
     address = address_in_leader(lowering, address);
-    Op *branch = build_if(builder, copies_by_threads(lowering, op->operands[4]));
-    add_instruction(lowering, "cp.async.wait_all", HOPPER_VERSION);
-    add_instruction(lowering, "fence.proxy.async.shared::cta", HOPPER_VERSION);
+    Value by_threads = copies_by_threads(lowering, op->operands[4]);
+    add_with(lowering, "cp.async.wait_all", NULL, 0, by_threads);
+    add_with(lowering, "fence.proxy.async.shared::cta", NULL, 0, by_threads);
     add_with(lowering, "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [$r0]", &address, 1,
-             NULL);
-    build_end(builder, branch);
+             by_threads);
     Value is_first = build_immediate(builder, OP_EQ, 0, lowering->thread_id, 0);
     Value inputs[] = {address, tile_scalar(lowering, op->operands[3])};
     add_with(lowering, "mbarrier.arrive.expect_tx.shared::cluster.b64 _, [$r0], $r1", inputs, 2,

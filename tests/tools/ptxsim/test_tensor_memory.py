@@ -199,6 +199,16 @@ FAULTS = {
         "data race|not allocated",
         within_pair(f"{PAIR_PRODUCT} {PAIR_FINISH} {READ_OUT}", f"«{SYNC}¦{MEET}»"),
     ),
+    "a peer's operand at too narrow a scope": (
+        "data race",
+        within_pair(
+            f"st.shared.u32 [%s], 0; {PROXY} {SYNC} mapa.shared::cluster.u32 %r3, two, 0;"
+            "xor.pred %p, %first, %leader;"
+            "@%p mbarrier.arrive«¦.release.cluster».shared::cluster.b64 _, [%r3];"
+            "@!%leader bra issued; again: mbarrier.try_wait.parity.acquire.cluster.shared.b64"
+            f" %p, [two], 0; @!%p bra again; issued: {AFTER} {PAIR_PRODUCT} {PAIR_FINISH}"
+        ),
+    ),
     "an allocation by one block of a pair": (
         "the pair's other block",
         f"{MEET} «vote.sync.any.pred %low, %leader, -1;¦»{allocate(64, 2)} {MEET} {release(64, 2)}",
@@ -232,6 +242,14 @@ STRICT_FAULTS = {
     "a fence by one lane": (
         "no tcgen05.fence::after",
         within(f"{multiply()} {commit()} {wait()} «@%first¦» {AFTER} {READ_OUT}"),
+    ),
+    "a hand-over by one lane": (
+        "nothing orders",
+        within(
+            f"{store(guard='%low')} {WAIT_STORE} {BEFORE} «¦bar.warp.sync -1;»"
+            f"@%first mbarrier.arrive.shared.b64 _, [two]; {wait('two')} {AFTER}"
+            f"{multiply(guard='%second')} {commit(guard='%second')} {wait()}"
+        ),
     ),
     "no fence after a hand-over": (
         "no tcgen05.fence::after",

@@ -122,6 +122,8 @@ struct Warp {
 
     uint32_t tensor_waits[2];     /* the times of its last tcgen05.wait::ld and ::st */
     LaneMask tensor_fenced_lanes; /* have run tcgen05.fence::before_thread_sync since */
+    uint32_t tensor_fences[2];    /* the last of those waits that every lane has fenced */
+    LaneMask tensor_silent_lanes; /* have not signalled since that fence */
     uint32_t *load_times;         /* when tcgen05.ld last wrote each register */
     uint32_t pair_meeting;        /* the number of the one at which it waits for its peer, or 0 */
 };

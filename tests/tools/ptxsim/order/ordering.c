@@ -60,6 +60,7 @@ static void send_own(const Cluster *cluster, uint32_t *restrict times, Track tra
 void order_send(Warp *warp, LaneMask lanes, Clock **clock, Tracks tracks) {
     Cluster *cluster = warp->block->cluster;
     warp->launch->time++;
+    signal_tensor_moves(warp, lanes);
     for (LaneMask rest = lanes; rest; rest &= ~alike_lanes(warp, rest))
         clock_join(cluster, clock, warp->threads[first_lane(rest)].seen, tracks);
     clock_join(cluster, clock, warp->block->common, tracks);
@@ -125,6 +126,7 @@ void order_block(Block *block) {
     block->barrier_time = ++launch->time;
     const Clock *joined = NULL;
     for (Warp *warp = block->warps; warp < block->warps + launch->warp_count; warp++) {
+        signal_tensor_moves(warp, ALL_LANES);
         for (Thread *thread = warp->threads; thread < warp->threads + WARP_SIZE; thread++) {
             if (!thread->seen)
                 continue;

@@ -49,7 +49,7 @@ enum {
     ORDER_TENSOR =
         1 << TRACK_TENSOR_OPERATIONS | 1 << TRACK_TENSOR_LOADS | 1 << TRACK_TENSOR_STORES,
     ORDER_EXECUTION = ORDER_TENSOR | 1 << TRACK_PROGRESS | 1 << TRACK_PHASES | 1 << TRACK_BARRIERS,
-    ORDER_ALL_BUT_WRITES = ORDER_ALL & ~(1 << TRACK_WRITES),
+    ORDER_ALL_BUT_WRITES = ORDER_ALL & ~(1 << TRACK_WRITES | 1 << TRACK_COPIES),
 };
 typedef uint32_t Tracks;
 
@@ -141,6 +141,9 @@ void order_block(struct Block *block);
 void order_proxy_fence(Warp *warp, LaneMask lanes, Track fenced);
 void commit_group(Commits *commits, uint32_t time);
 void wait_for_groups(const Commits *commits, uint64_t groups_left, uint32_t *done);
+
+/* tensor_order.c: these lanes are about to send what they know. */
+void signal_tensor_moves(Warp *warp, LaneMask lanes);
 
 /* release.c */
 void order_fence(Warp *warp, unsigned lane, const Opcode *op);

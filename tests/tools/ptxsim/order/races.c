@@ -165,6 +165,11 @@ static inline bool races(const Accessor *now, const Stamp *earlier, const Place 
     Track track = needed_track(now, earlier, place);
     if (track == earlier->track && is_behind_barrier(now->warp, earlier))
         return false;
+    /* A proxy fence does not publish a write, as a signal of too narrow a scope shows. */
+    bool reads_fenced = track != earlier->track && !(now->stamp.access & ACCESS_WRITE);
+    if (reads_fenced && earlier->warp / now->warp->launch->warp_count != now->warp->block->rank &&
+        unknown_lanes(&now->view, earlier, earlier->track))
+        return true;
     return unknown_lanes(&now->view, earlier, track);
 }
 
@@ -190,6 +195,7 @@ static _Noreturn void fail_race(const Accessor *now, const Stamp *earlier, const
     const char *where = describe_place(launch, place);
     View unfenced = lane_view(warp, lane);
     if (now->stamp.track == TRACK_TENSOR_OPERATIONS &&
+        view_knows(&unfenced, earlier, earlier->track) &&
         view_knows(&unfenced, earlier, needed_track(now, earlier, place)))
         fail(warp, lane, SIM_FAULT_KERNEL,
              "no tcgen05.fence::after_thread_sync stands between the write at line %u and this "

@@ -42,6 +42,10 @@ static uint32_t *waited_time(Warp *warp, Track track) {
     return &warp->tensor_waits[track - TRACK_TENSOR_LOADS];
 }
 
+static uint32_t *fenced_time(Warp *warp, Track track) {
+    return &warp->tensor_fences[track - TRACK_TENSOR_LOADS];
+}
+
 static bool same_agent(const Stamp *a, const Stamp *b) {
     return a->track == b->track && a->warp == b->warp && a->lanes == b->lanes;
 }
@@ -78,7 +82,7 @@ static const char *what_is_missing(const TensorAccess *now, const Stamp *earlier
     Warp *other = &warp->block->cluster->blocks[earlier->warp / warps].warps[earlier->warp % warps];
     if (earlier->time >= *waited_time(other, earlier->track))
         return "no tcgen05.wait stands between";
-    if (earlier->time >= *own_time(warp->block->cluster, earlier->track, earlier->warp))
+    if (earlier->time >= *fenced_time(other, earlier->track))
         return "no tcgen05.fence::before_thread_sync stands between";
     return "nothing orders";
 }
@@ -121,20 +125,36 @@ void record_tensor_history(const TensorAccess *now, TensorHistory *history) {
     history->reads[at] = *stamp;
 }
 
+static void publish_fenced_moves(Warp *warp) {
+    for (Track track = TRACK_TENSOR_LOADS; track <= TRACK_TENSOR_STORES; track++)
+        *own_time(warp->block->cluster, track, warp->agent) = *fenced_time(warp, track);
+}
+
+/* A load or store belongs to all 32 lanes, so each must fence it and then signal. */
+void fence_before_sync(Warp *warp, LaneMask lanes) {
+    warp->tensor_fenced_lanes |= lanes;
+    bool is_news = memcmp(warp->tensor_fences, warp->tensor_waits, sizeof warp->tensor_waits) != 0;
+    if (warp->tensor_fenced_lanes != ALL_LANES || !is_news)
+        return;
+    memcpy(warp->tensor_fences, warp->tensor_waits, sizeof warp->tensor_waits);
+    warp->tensor_silent_lanes = ALL_LANES;
+}
+
+void signal_tensor_moves(Warp *warp, LaneMask lanes) {
+    if (!warp->tensor_silent_lanes)
+        return;
+    warp->tensor_silent_lanes &= ~lanes;
+    if (!warp->tensor_silent_lanes)
+        publish_fenced_moves(warp);
+}
+
 void wait_for_tensor_moves(Warp *warp, Track track) {
     *waited_time(warp, track) = ++warp->launch->time;
     warp->tensor_fenced_lanes = 0;
-    if (!warp->launch->is_strict)
-        fence_before_sync(warp, ALL_LANES);
-}
-
-/* A load or store belongs to all 32 lanes, so each must fence it. */
-void fence_before_sync(Warp *warp, LaneMask lanes) {
-    Cluster *cluster = warp->block->cluster;
-    warp->tensor_fenced_lanes |= lanes;
-    if (warp->tensor_fenced_lanes == ALL_LANES)
-        for (Track track = TRACK_TENSOR_LOADS; track <= TRACK_TENSOR_STORES; track++)
-            *own_time(cluster, track, warp->agent) = *waited_time(warp, track);
+    if (warp->launch->is_strict)
+        return;
+    fence_before_sync(warp, ALL_LANES);
+    signal_tensor_moves(warp, ALL_LANES);
 }
 
 /* Neighbouring lanes that know the same share one clock. */
