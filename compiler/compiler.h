@@ -32,6 +32,7 @@ typedef struct {
     uint32_t warps;          /* num_warps */
     uint32_t stages;         /* num_stages */
     uint32_t most_registers; /* maxnreg */
+    uint32_t cluster_blocks; /* num_ctas */
     bool no_contraction;     /* enable_fp_fusion is off */
     bool keep_subnormals;    /* enable_reflect_ftz is off */
     bool scratch_parameters; /* kernels end in the two pointers that Triton's launcher passes */

@@ -23,6 +23,7 @@ const Option request_options[] = {
     {"disable", "NAME[,NAME]", "do without these techniques, such as wgmma; slower"},
     {"num-warps", "1|2|4|8|16|32", "for Triton IR: the warps of a block, as a hint"},
     {"num-stages", "N", "for Triton IR: the stages of a pipelined loop, as a hint"},
+    {"num-ctas", "N", "for Triton IR: the blocks of a cluster, as a hint"},
     {"maxnreg", "N", "for Triton IR: the most registers that a thread may use"},
     {"no-fp-fusion", NULL, "for Triton IR: never fuse a multiply with an add"},
     {"no-reflect-ftz", NULL, "for Triton IR: libdevice's functions keep subnormals"},
@@ -93,13 +94,16 @@ static int read_triton(const Invocation *call, KilnRequest *request) {
     triton.scratch_parameters = cli_option(call, "scratch-parameters") != NULL;
     triton.no_rounding_flag = cli_option(call, "no-rounding-flag") != NULL;
     triton.plain_descriptors = cli_option(call, "plain-descriptors") != NULL;
-    if (read_count(call, "num-warps", &triton.num_warps) ||
+    uint32_t num_ctas = 0;
+    if (read_count(call, "num-ctas", &num_ctas) ||
+        read_count(call, "num-warps", &triton.num_warps) ||
         read_count(call, "num-stages", &triton.num_stages) ||
         read_count(call, "maxnreg", &triton.maxnreg))
         return EXIT_USAGE;
-    if (triton.num_warps || triton.num_stages || triton.maxnreg || triton.no_fp_fusion ||
-        triton.no_reflect_ftz || triton.scratch_parameters || triton.no_rounding_flag ||
-        triton.plain_descriptors)
+    triton.num_ctas = num_ctas;
+    if (num_ctas || triton.num_warps || triton.num_stages || triton.maxnreg ||
+        triton.no_fp_fusion || triton.no_reflect_ftz || triton.scratch_parameters ||
+        triton.no_rounding_flag || triton.plain_descriptors)
         request->triton = &triton;
     return EXIT_DONE;
 }

@@ -54,7 +54,8 @@ typedef struct {
     bool scratch_parameters; /* add the two pointers that Triton's launcher passes last */
     bool no_rounding_flag;   /* as in Triton 3.6, a host descriptor has no round_f32_to_tf32 */
     bool plain_descriptors;  /* promises that every host descriptor is plain */
-    uint64_t reserved[4];
+    uint64_t num_ctas;       /* a hint: the blocks of a cluster */
+    uint64_t reserved[3];
 } KilnTriton;
 
 /* The parameters of the protocol's `compile` method. Nothing here need outlive the call. */

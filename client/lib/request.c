@@ -25,7 +25,7 @@ static void put_list(Writer *params, const char *key, const char *list) {
     put_end(params);
 }
 
-static void put_if_positive(Writer *params, const char *key, uint32_t number) {
+static void put_if_positive(Writer *params, const char *key, uint64_t number) {
     if (number)
         put_uint(params, key, number);
 }
@@ -35,6 +35,7 @@ static void put_triton(Writer *params, const KilnTriton *triton) {
     put_if_positive(params, "num_warps", triton->num_warps);
     put_if_positive(params, "num_stages", triton->num_stages);
     put_if_positive(params, "maxnreg", triton->maxnreg);
+    put_if_positive(params, "num_ctas", triton->num_ctas);
     put_bool(params, "enable_fp_fusion", !triton->no_fp_fusion);
     put_bool(params, "enable_reflect_ftz", !triton->no_reflect_ftz);
     put_bool(params, "rounding_flag", !triton->no_rounding_flag);

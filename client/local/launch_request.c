@@ -56,6 +56,8 @@ int parse_triton_option(int code, const char *whole, TritonOptions *options) {
         return parse_hint("--num-warps", whole, &options->warps);
     if (code == OPTION_NUM_STAGES)
         return parse_hint("--num-stages", whole, &options->stages);
+    if (code == OPTION_NUM_CTAS)
+        return parse_hint("--num-ctas", whole, &options->cluster_blocks);
     if (code == OPTION_MAXNREG)
         return parse_hint("--maxnreg", whole, &options->most_registers);
     options->no_contraction |= code == OPTION_NO_FUSION;

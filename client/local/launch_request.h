@@ -17,6 +17,7 @@ typedef struct {
 enum {
     OPTION_NUM_WARPS = 256,
     OPTION_NUM_STAGES,
+    OPTION_NUM_CTAS,
     OPTION_MAXNREG,
     OPTION_NO_FUSION,
     OPTION_NO_FTZ,
@@ -27,6 +28,7 @@ enum {
 #define TRITON_FLAGS                                            \
     {"num-warps", required_argument, NULL, OPTION_NUM_WARPS},   \
     {"num-stages", required_argument, NULL, OPTION_NUM_STAGES}, \
+    {"num-ctas", required_argument, NULL, OPTION_NUM_CTAS},     \
     {"maxnreg", required_argument, NULL, OPTION_MAXNREG},       \
     {"no-fp-fusion", no_argument, NULL, OPTION_NO_FUSION},      \
     {"no-reflect-ftz", no_argument, NULL, OPTION_NO_FTZ},       \
@@ -36,7 +38,7 @@ enum {
 #define TRITON_USAGE                                                                    \
     "For Triton IR, as for `kiln compile`:\n"                                           \
     "  --num-warps N, --num-stages N, --maxnreg N, --no-fp-fusion, --no-reflect-ftz,\n" \
-    "  --no-rounding-flag, --plain-descriptors\n"
+    "  --num-ctas N, --no-rounding-flag, --plain-descriptors\n"
 
 /* Each reads an option's value, or prints what is wrong. They return the exit status. */
 int parse_grid(const char *whole, uint32_t *grid);

@@ -181,8 +181,7 @@ static bool deliver(Helper *helper, const msgpack_object *result) {
 }
 
 static Answer ask(Helper *helper, KilnRequest request, const Verdict *verdict) {
-    /* Triton's launchers ask for no cluster. */
-    Features disabled = helper->disabled | FEATURE_CLUSTERS | (verdict ? verdict->disabled : 0);
+    Features disabled = helper->disabled | (verdict ? verdict->disabled : 0);
     FeaturesText names = features_text(disabled);
     request.disable = names.text;
     Writer *params = session_begin(helper->session, "compile");
@@ -227,6 +226,7 @@ static bool compile(Helper *helper, char *words, Span source) {
     triton.num_warps = take_number(&words);
     triton.num_stages = take_number(&words);
     triton.maxnreg = take_number(&words);
+    triton.num_ctas = take_number(&words);
     triton.no_fp_fusion = !take_number(&words);
     triton.no_reflect_ftz = !take_number(&words);
     triton.no_rounding_flag = !take_number(&words);

@@ -197,12 +197,16 @@ static void print_directive(ModulePrinter *module, const char *name, uint32_t nu
     ptx_append_number(module->job, &module->text, number);
 }
 
-/* With .blocksareclusters, a launch counts clusters, so launchers need not know of them. */
+/* With .blocksareclusters, a launch counts clusters, so launchers need not know of them.
+ * Triton's launcher does know, and counts blocks. */
 static void print_cluster(ModulePrinter *module, const Signature *signature) {
     if (!signature->cluster_blocks)
         return;
     print_directive(module, "\n.reqnctapercluster ", signature->cluster_blocks);
-    text_add(module->job, &module->text, ", 1, 1\n.blocksareclusters");
+    text_add(module->job, &module->text, ", 1, 1");
+    if (module->job->options.triton.scratch_parameters && signature->program_order)
+        return;
+    text_add(module->job, &module->text, "\n.blocksareclusters");
     if (module->version < CLUSTER_GRID_VERSION)
         module->version = CLUSTER_GRID_VERSION;
 }

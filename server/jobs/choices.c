@@ -5,7 +5,7 @@
 #include "server/assembler/targets.h"
 
 enum { OLDEST_TARGET = 50, MAX_OPT_LEVEL = 3 };
-enum { MAX_WARPS = 32, MAX_STAGES = 255, MAX_REGISTERS = 256 };
+enum { MAX_WARPS = 32, MAX_CLUSTER_BLOCKS = 16, MAX_STAGES = 255, MAX_REGISTERS = 256 };
 
 static const char *read_grid(const msgpack_object *grid, Choices *choices) {
     static const char wrong[] = "`grid` must be 1 to 3 integers below 2^32, such as [128, 4]";
@@ -70,6 +70,8 @@ static bool read_triton_member(Span name, const msgpack_object *value, TritonCho
         return read_count(value, MAX_STAGES, &triton->stages);
     if (span_is(name, "maxnreg"))
         return read_count(value, MAX_REGISTERS, &triton->most_registers);
+    if (span_is(name, "num_ctas"))
+        return read_count(value, MAX_CLUSTER_BLOCKS, &triton->cluster_blocks);
     if (span_is(name, "enable_fp_fusion"))
         return read_switch(value, true, &triton->no_contraction);
     if (span_is(name, "enable_reflect_ftz"))
@@ -88,7 +90,8 @@ static const char *read_triton(const msgpack_object *given, TritonChoices *trito
         if (member->val.type != MSGPACK_OBJECT_NIL &&
             !read_triton_member(value_bytes(&member->key), &member->val, triton))
             return "`triton` takes num_warps (a power of two up to 32), num_stages (1 to 255), "
-                   "maxnreg (1 to 256), and true or false for enable_fp_fusion, "
+                   "maxnreg (1 to 256), num_ctas (1 to 16), and true or false for "
+                   "enable_fp_fusion, "
                    "enable_reflect_ftz, rounding_flag, plain_descriptors and scratch_parameters";
     }
     return NULL;
@@ -150,6 +153,7 @@ static void describe_triton(const TritonChoices *triton, Writer *text) {
     add_count(text, triton->warps, "--num-warps");
     add_count(text, triton->stages, "--num-stages");
     add_count(text, triton->most_registers, "--maxnreg");
+    add_count(text, triton->cluster_blocks, "--num-ctas");
     add_flag(text, triton->no_contraction, "--no-fp-fusion");
     add_flag(text, triton->keep_subnormals, "--no-reflect-ftz");
     add_flag(text, triton->scratch_parameters, "--scratch-parameters");

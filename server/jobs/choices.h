@@ -12,6 +12,7 @@ typedef struct {
     uint32_t warps;
     uint32_t stages;
     uint32_t most_registers;
+    uint32_t cluster_blocks;
     bool no_contraction;
     bool keep_subnormals;
     bool scratch_parameters;

@@ -164,6 +164,7 @@ static TritonOptions triton_options(const TritonChoices *triton) {
         .warps = triton->warps,
         .stages = triton->stages,
         .most_registers = triton->most_registers,
+        .cluster_blocks = triton->cluster_blocks,
         .no_contraction = triton->no_contraction,
         .keep_subnormals = triton->keep_subnormals,
         .scratch_parameters = triton->scratch_parameters,

@@ -73,12 +73,18 @@ def script(run, python):
     return run_script
 
 
-@pytest.mark.parametrize("device", ["sm_90", pytest.param("sm_80", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "device",
+    [
+        "sm_90",
+        *(pytest.param(device, marks=pytest.mark.long) for device in ("sm_80", "sm_100")),
+    ],
+)
 def test_tritons_launcher_runs_kilns_kernels_and_its_own_refused_one(run, base, python, device):
     command = [python, PROGRAMS / "triton_launches.py"]
     done = run("kiln", "exec", "--strict", "--", *command, env=base | on_gpu(device))
     assert (done.stdout, done.stderr) == ("right\n", "")
-    assert fallbacks(run) == {"unsupported": 1} | ({"input": 1} if device == "sm_90" else {})
+    assert fallbacks(run) == {"unsupported": 1} | ({"input": 1} if device != "sm_80" else {})
     assert re.search(r" 1  .*norm4d.* \(latest: refused\)", run("kiln", "stats").stdout)
 
 
@@ -111,11 +117,12 @@ def test_options_are_honoured_or_left_to_triton(run, plugged_in, script):
         clustered = build(arch=90, num_ctas=2)
         assert not is_kilns(clustered) and clustered.metadata.num_ctas == 2
         assert "num_ctas" in clustered.metadata.kiln_fallback
+        assert "ptx_version" in build(ptx_version=84).metadata.kiln_fallback
         for _ in range(2):
             assert not is_kilns(build(refused))
     """
     script(text, plugged_in)
-    assert fallbacks(run) == {"option": 1, "unsupported": 3}
+    assert fallbacks(run) == {"option": 1, "resources": 1, "unsupported": 3}
     assert stats(run)["errors"] == 2, "a refusal was not remembered"
 
 

@@ -79,12 +79,12 @@ def test_a_report_names_the_callers_files(rpc):
 def test_tritons_options_are_keyed_and_checked(connection):
     settings = [{}, {"num_warps": 2}, {"num_stages": 5}, {"maxnreg": 40}]
     settings += [{"enable_fp_fusion": False}, {"enable_reflect_ftz": False}]
-    settings += [{"plain_descriptors": True}]
+    settings += [{"plain_descriptors": True}, {"num_ctas": 2}]
     settings += [{"rounding_flag": False}, {"scratch_parameters": True}]
     replies = [connection.call("compile", source=KERNEL, triton=each) for each in settings]
     assert len({reply["key"] for reply in replies}) == len(settings)
     assert [len(reply["kernels"][0]["params"]) for reply in replies[-2:]] == [1, 3]
-    for wrong in {"num_warps": 3}, {"num_stages": 0}, {"maxnreg": True}, {"num_ctas": 1}:
+    for wrong in {"num_warps": 3}, {"num_stages": 0}, {"maxnreg": True}, {"num_ctas": 32}, {"x": 1}:
         with pytest.raises(RpcError, match="bad_request: `triton` takes"):
             connection.call("compile", source=KERNEL, triton=wrong)
 

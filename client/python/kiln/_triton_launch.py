@@ -154,6 +154,7 @@ class Specialised:
             compile_flags={
                 "num-warps": options.num_warps,
                 "num-stages": options.num_stages or None,
+                "num-ctas": options.num_ctas if options.num_ctas > 1 else None,
                 "maxnreg": options.maxnreg,
                 "no-fp-fusion": not options.enable_fp_fusion,
                 "no-reflect-ftz": not options.enable_reflect_ftz,

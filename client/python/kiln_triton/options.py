@@ -15,7 +15,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kiln_triton.helper import Fallback, Reply
 
-_SENT = {"num_warps", "num_stages", "maxnreg", "enable_fp_fusion", "enable_reflect_ftz"}
+_SENT = {"num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "enable_reflect_ftz"}
 # Triton's front end applies these, so the IR has all that they mean.
 _IN_THE_IR = {
     "allowed_dot_input_precisions",
@@ -88,6 +88,9 @@ def check_result(options: Any, reply: Reply) -> None:
     """To Kiln's compiler, warps and registers are hints. Some callers need them as they are."""
     if options.maxnreg and reply["registers"] > options.maxnreg:
         raise Fallback("resources", "Kiln's code needs more registers than maxnreg")
+    # Triton's launcher will start this many blocks for each program.
+    if options.num_ctas > 1 and b"\n.reqnctapercluster " not in reply["ptx"]:
+        raise Fallback("resources", "Kiln cannot split the kernel over num_ctas blocks")
     # All blocks of such a grid must fit on the chip at once, and its size is chosen for that.
     if options.launch_cooperative_grid and reply["warps"] != options.num_warps:
         raise Fallback("resources", "Kiln would change num_warps of a cooperative grid")
@@ -100,6 +103,7 @@ def request_words(options: Any, capability: int, is_plain: bool) -> list[int]:
         options.num_warps,
         max(options.num_stages, 1),  # 0 would ask for the default
         options.maxnreg or 0,
+        options.num_ctas if options.num_ctas > 1 else 0,
         int(bool(options.enable_fp_fusion)),
         int(bool(options.enable_reflect_ftz)),
         int(hasattr(TensorDescriptor, "round_f32_to_tf32")),

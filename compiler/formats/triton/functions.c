@@ -91,13 +91,14 @@ static void follow_options(Job *job, Signature *kernel) {
     kernel->contract = !options->no_contraction;
     /* Triton's default says nothing about this kernel, so Kiln chooses. */
     uint32_t stages = options->stages == DEFAULT_STAGES ? 0 : options->stages;
-    if (!options->warps && !stages && !options->most_registers)
+    if (!options->warps && !stages && !options->most_registers && options->cluster_blocks < 2)
         return;
     kernel->hints = JOB_NEW(job, Hints);
     kernel->hint_count = 1;
     kernel->hints->warps = options->warps;
     kernel->hints->stages = stages;
     kernel->hints->registers = options->most_registers;
+    kernel->hints->cluster_blocks = options->cluster_blocks;
 }
 
 static bool is_public(const Translator *translator, const TtirOp *op) {

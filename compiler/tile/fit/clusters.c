@@ -21,6 +21,11 @@ static bool keeps_to_its_strips(const Op *op) {
            !view->parent->owner;
 }
 
+/* Element i of each tile is the same block's, which keeps an order element for element. */
+static bool may_follow_itself(const Op *op) {
+    return keeps_to_its_strips(op) || (op_writes(op) && token_is_by_element(access_token(op)));
+}
+
 /* No token can order one block's accesses against another's. A store that follows only itself, as
  * in a persistent loop, needs no such order. */
 static bool has_order_across_blocks(const Plan *plan) {
@@ -33,7 +38,7 @@ static bool has_order_across_blocks(const Plan *plan) {
             continue;
         unsigned before = access_token(op) ? facts_of(plan, access_token(op))->token : 0;
         if (plan_of(plan, op)->gives_token || op->ordering > ORDERING_RELAXED ||
-            (before && !keeps_to_its_strips(op)))
+            (before && !may_follow_itself(op)))
             return true;
         follows_write |= before != 0;
     }

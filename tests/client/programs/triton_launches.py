@@ -10,6 +10,7 @@ from triton_kernels import (
     described_matmul,
     is_kilns,
     matmul,
+    persistent_matmul,
     refused,
     scaled_add,
     scaled_block,
@@ -17,6 +18,7 @@ from triton_kernels import (
 )
 
 gpu = Gpu()
+chip = int(gpu.arch[3:].rstrip("a"))
 random = np.random.default_rng(0)
 
 
@@ -27,7 +29,7 @@ class Driver(CudaDriver):
         self.utils, self.launcher_cls = CudaUtils(), CudaLauncher
         self.get_current_device = lambda: 0
         self.get_current_stream = lambda device: 0
-        self.get_device_capability = lambda device: divmod(int(gpu.arch[3:].rstrip("a")), 10)
+        self.get_device_capability = lambda device: divmod(chip, 10)
 
 
 if triton.__version__.startswith(("3.6", "3.7")):
@@ -113,6 +115,18 @@ def vary_descriptors():
     return plain.general()
 
 
+def multiply_in_clusters():
+    a, b = whole_numbers(700, 96, dtype=np.float16), whole_numbers(96, 64, dtype=np.float16)
+    result = whole_numbers(700, 64)
+    left = TensorDescriptor(a, [700, 96], [96, 1], [256, 32])
+    right = TensorDescriptor(b, [96, 64], [64, 1], [32, 64])
+    target = TensorDescriptor(result, [700, 64], [64, 1], [256, 64])
+    launched = persistent_matmul[(2,)](left, right, target, 3, 96, num_ctas=2)
+    np.testing.assert_array_equal(result.read(), a.array.astype(np.float32) @ b.array)
+    assert ("cta_group::2" if chip == 100 else "multicast") in launched.asm["ptx"]
+    return launched
+
+
 def fall_back():
     x, result = whole_numbers(64), whole_numbers(64)
     launched = refused[(1,)](x, result, BLOCK=64)
@@ -138,7 +152,8 @@ assert is_kilns(shallow) and is_kilns(deep)
 assert shallow.metadata.shared < deep.metadata.shared
 assert is_kilns(add(launch_cooperative_grid=True, launch_pdl=True))
 assert is_kilns(use_descriptors())
-assert is_kilns(vary_descriptors() if gpu.arch >= "sm_90" else multiply_described(padding="nan"))
+assert is_kilns(vary_descriptors() if chip >= 90 else multiply_described(padding="nan"))
+assert chip < 90 or is_kilns(multiply_in_clusters())
 other = fall_back()
 assert not is_kilns(other) and "norm4d" in other.metadata.kiln_fallback
 print("right")
