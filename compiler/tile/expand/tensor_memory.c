@@ -114,9 +114,12 @@ void tensor_memory_release(Lowering *lowering) {
 /* With an issuer, the fences stand at the two places where sums are handed over. */
 void tensor_memory_hand_over(Lowering *lowering, const Op *op) {
     const Plan *plan = lowering->plan;
-    if (!has_issuer(plan) && op_touches_tensor_memory(plan, op) &&
-        !tensor_access_is_repeated(plan, op))
-        tensor_fence_before_sync(lowering);
+    if (has_issuer(plan) || !op_touches_tensor_memory(plan, op) ||
+        tensor_access_is_repeated(plan, op))
+        return;
+    tensor_fence_before_sync(lowering);
+    /* A barrier within the op came before this fence, and so ordered nothing. */
+    announce_tensor_memory(lowering, HAZARD_READ);
 }
 
 /* The instructions that move one slice. Each takes a run of adjacent cells from every thread. */
