@@ -18,7 +18,7 @@ enum {
     BLACKWELL_F = BLACKWELL | FEATURE_TMA | FEATURE_HOST_MAPS,
     BLACKWELL_A = BLACKWELL_F | FEATURE_LARGE_SHARED,
     /* The chips from sm_100 to sm_110 have tensor memory. */
-    TENSOR_F = BLACKWELL_F | FEATURE_TCGEN05 | FEATURE_ISSUER,
+    TENSOR_F = BLACKWELL_F | FEATURE_SCALED_MMA | FEATURE_TCGEN05 | FEATURE_ISSUER,
     TENSOR_A = TENSOR_F | FEATURE_LARGE_SHARED | FEATURE_CLUSTERS | FEATURE_PAIRS,
     SM_120_F = BLACKWELL_F | FEATURE_SCALED_MMA,
     SM_120_A = BLACKWELL_A | FEATURE_SCALED_MMA,
@@ -110,6 +110,8 @@ const char *target_for_cubin(const char *name) {
 Features target_features(const Target *target, Features disabled) {
     if (disabled & FEATURE_MMA)
         disabled |= FEATURE_FP8_MMA | FEATURE_SCALED_MMA | FEATURE_WGMMA | FEATURE_TCGEN05;
+    if (disabled & target->features & FEATURE_TCGEN05)
+        disabled |= FEATURE_SCALED_MMA;
     if (disabled & target->features & (FEATURE_MMA | FEATURE_WGMMA | FEATURE_ASYNC_COPY))
         disabled |= FEATURE_TMA;
     if (disabled & FEATURE_TMA)

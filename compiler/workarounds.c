@@ -23,6 +23,9 @@ Features features_refused(const Target *target, AssemblerPromise promise) {
     bool is_too_old = promise.release && promise.release < LARGE_SHARED_RELEASE;
     /* Clusters need PTX 9.0, of the same release, and TMA's rings are planned for its memory. */
     Features newer = FEATURE_LARGE_SHARED | FEATURE_TMA | FEATURE_CLUSTERS;
+    /* tcgen05's scaled products need PTX 8.8. */
+    if (target->features & FEATURE_TCGEN05)
+        newer |= FEATURE_SCALED_MMA;
     return is_too_old ? target->features & newer : 0;
 }
 

@@ -292,7 +292,7 @@ typedef enum {
     X(SUMS_WAIT, "sums_wait", LEVEL_SCHEDULED, 0, "number", "done:immediate", "Waits for that.") \
     X(RELAYOUT, "relayout", LEVEL_SCHEDULED, TRAIT_PURE, "tile", "", "The same tile, in registers in another layout.") \
     X(PRODUCT, "product", LEVEL_SCHEDULED, TRAIT_PURE, "left right accumulator left_scale? right_scale?", "unsigned unsigned_right saturate fast", "As `mma`, on operands that are not yet transposed, reshaped or broadcast.") \
-    X(PRODUCT_START, "product_start", LEVEL_SCHEDULED, 0, "left right sums turn?", "unsigned unsigned_right saturate fast fenced overwrite:immediate", "Starts to add such a product to a variable. `left` may be a variable too. With `turn`, a phase that flips each time, a warpgroup first waits for its turn.") \
+    X(PRODUCT_START, "product_start", LEVEL_SCHEDULED, 0, "left right sums left_scale? right_scale? turn?", "unsigned unsigned_right saturate fast fenced overwrite:immediate", "Starts to add such a product to a variable. `left` may be a variable too. With `turn`, a phase that flips each time, a warpgroup first waits for its turn.") \
     X(PASS_TURN, "pass_turn", LEVEL_SCHEDULED, 0, "", "", "Lets the other warpgroup start its products.") \
     X(PRODUCT_WAIT, "product_wait", LEVEL_SCHEDULED, 0, "buffers*", "pending:immediate pinned", "Waits for all but the latest `pending` products, which may still be reading these buffers.")
 

@@ -28,7 +28,7 @@ from bench.figures import Compilers, keep_code, start_compilers  # noqa: E402
 from bench.harness import markdown_table  # noqa: E402
 from bench.workloads import Subject, attention_case  # noqa: E402
 
-ARCHS = ["sm_120a"]
+ARCHS = ["sm_120a", "sm_100a"]
 WARP_THREADS = 32
 PRODUCER_THREADS = 128
 HEADING = ["Kernel", "Compiler", "Warps", "Loop", "Producer", "Conflicts", "Spills"]
@@ -67,9 +67,10 @@ def subjects() -> Iterator[tuple[str, Subject, Subject]]:
 
 
 def multiplying_warps(code: dict) -> int:
-    return (
-        code["threads"] - PRODUCER_THREADS * ("setmaxnreg" in code["ptx"] or "noinc" in code["ptx"])
-    ) // WARP_THREADS
+    """Those that hold tiles, so neither the producer nor tcgen05's one issuing warp."""
+    has_producer = "setmaxnreg" in code["ptx"] or "noinc" in code["ptx"]
+    threads = code["threads"] - PRODUCER_THREADS * has_producer
+    return (threads - threads % PRODUCER_THREADS) // WARP_THREADS
 
 
 def measure(compilers: Compilers, arch: str, subject: Subject, twin: Subject) -> dict[str, dict]:

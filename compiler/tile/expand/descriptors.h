@@ -16,7 +16,7 @@ typedef struct {
 Descriptor descriptor_of(Lowering *lowering, const Op *product, int side, bool is_by_warpgroup);
 /* The 64 bits for an instruction that starts this much further into the operand's root. */
 Value descriptor_at(Lowering *lowering, const Descriptor *descriptor, uint32_t index);
-/* Announces a product's reads of its described operands. The left one's tile may be null. */
-void announce_described(Lowering *lowering, const SharedTile *left, const SharedTile *right);
+/* Announces a product's reads of the `count` operands that have a tile. */
+void announce_described(Lowering *lowering, const Descriptor *descriptors, int count);
 
 #endif

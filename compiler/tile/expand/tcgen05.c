@@ -5,7 +5,9 @@
 #include "compiler/tile/expand/descriptors.h"
 #include "compiler/tile/expand/ops.h"
 #include "compiler/tile/expand/tensor_memory.h"
+#include "compiler/tile/expand/tensor_scales.h"
 #include "compiler/tile/expand/tiles.h"
+#include "compiler/tile/plan/scales.h"
 
 /* The fields of an instruction descriptor. */
 #define SUM_TYPE_SHIFT 4
@@ -14,6 +16,10 @@
 #define TRANSPOSED_SHIFT 15 /* likewise */
 #define COLUMNS_SHIFT 17    /* in eights */
 #define ROWS_SHIFT 24       /* in sixteens */
+/* With scales, the sums have no type to choose, and these fields are added. */
+#define RIGHT_SCALE_BYTE_SHIFT 4
+#define SCALES_ARE_POWERS (1u << 23)
+#define LEFT_SCALE_BYTE_SHIFT 29
 
 static const char *kind_of(Scalar input) {
     switch (input) {
@@ -30,11 +36,13 @@ static const char *kind_of(Scalar input) {
 }
 
 /* Its number within its kind. */
-static uint32_t operand_type(const Op *op, int side) {
-    Scalar input = op->operands[side]->type->scalar;
+static uint32_t operand_type(const Op *op, const MmaPlan *mma, int side) {
+    Scalar input = mma->operands[side].element;
     if (input == SCALAR_I8)
         return !(op->flags & (side ? FLAG_UNSIGNED_RIGHT : FLAG_UNSIGNED));
-    return input == SCALAR_TF32 ? 2 : input == SCALAR_BF16 || input == SCALAR_F8E5M2;
+    return input == SCALAR_TF32
+               ? 2
+               : input == SCALAR_BF16 || input == SCALAR_F8E5M2 || input == SCALAR_F4E2M1;
 }
 
 /* The bits of the sum that one instruction covers. */
@@ -49,9 +57,11 @@ static Field instruction_columns(const MmaPlan *mma) {
 static uint32_t instruction_descriptor(const Plan *plan, const Op *op) {
     const MmaPlan *mma = plan_of(plan, op)->mma;
     uint32_t bits = (mma->shape->accumulator == SCALAR_I32 ? 2u : 1u) << SUM_TYPE_SHIFT;
+    if (mma->scaled)
+        bits = mma->scaled->scale == SCALAR_F8E8M0 ? SCALES_ARE_POWERS : 0;
     for (int side = 0; side < 2; side++) {
         const MmaOperand *operand = &mma->operands[side];
-        bits |= operand_type(op, side) << (OPERAND_TYPE_SHIFT + side * OPERAND_TYPE_BITS);
+        bits |= operand_type(op, mma, side) << (OPERAND_TYPE_SHIFT + side * OPERAND_TYPE_BITS);
         bits |= (uint32_t)(operand->described && !operand->is_k_major) << (TRANSPOSED_SHIFT + side);
     }
     bits |= (1u << instruction_columns(mma).count) / 8 << COLUMNS_SHIFT;
@@ -70,26 +80,43 @@ static Value tensor_address(Lowering *lowering, const Op *variable, uint32_t ind
                            tensor_offset(variable->detail, index));
 }
 
+static const char *instruction_template(const Lowering *lowering, const MmaPlan *mma) {
+    const char *kind = mma->scaled ? mma->scaled->tensor_kind : kind_of(mma->shape->input);
+    return job_format(lowering->job, "%s%s [$r0], %s, $r2, $r3, %s$r4",
+                      tensor_instruction(lowering, "mma", ".kind::"), kind,
+                      mma->operands[0].described ? "$r1" : "[$r1]",
+                      mma->scaled ? "[$r5], [$r6], " : "");
+}
+
+static uint32_t operand_index(const MmaOperand *operand, uint32_t block, uint32_t k) {
+    return bitmap_apply(&operand->from_result, block) | bitmap_apply(&operand->from_k, k);
+}
+
 /* `block` is the index of the first sum that the instruction adds to. */
 static void start_instruction(Lowering *lowering, const Op *op, const Descriptor *descriptors,
                               uint32_t block, uint32_t k) {
     Builder *builder = lowering->builder;
     const MmaPlan *mma = plan_of(lowering->plan, op)->mma;
-    Value inputs[5] = {tensor_address(lowering, op->operands[2], block)};
+    Value inputs[7] = {tensor_address(lowering, op->operands[2], block)};
     for (int side = 0; side < 2; side++) {
         const MmaOperand *operand = &mma->operands[side];
-        uint32_t index =
-            bitmap_apply(&operand->from_result, block) | bitmap_apply(&operand->from_k, k);
+        uint32_t index = operand_index(operand, block, k);
         inputs[1 + side] = operand->described ? descriptor_at(lowering, &descriptors[side], index)
                                               : tensor_address(lowering, op->operands[side], index);
     }
-    inputs[3] = build_i32(builder, (int32_t)instruction_descriptor(lowering->plan, op));
+    PtxRequest request = {instruction_template(lowering, mma), .inputs = inputs, .input_count = 5,
+                          .ptx_version = mma->scaled ? BLOCK_SCALE_VERSION : 0};
+    uint32_t fields = instruction_descriptor(lowering->plan, op);
+    for (int side = MMA_LEFT_SCALE; side < mma->operand_count; side++) {
+        uint32_t index = operand_index(&mma->operands[side], block, k);
+        TensorScales scales = tensor_scales_at(lowering, mma, side, index);
+        inputs[request.input_count++] = scales.address;
+        fields |= scales.first_byte
+                  << (side == MMA_LEFT_SCALE ? LEFT_SCALE_BYTE_SHIFT : RIGHT_SCALE_BYTE_SHIFT);
+    }
+    inputs[3] = build_i32(builder, (int32_t)fields);
     inputs[4] = build_bool(builder, k || !op->immediate);
-    const char *text =
-        job_format(lowering->job, "%s%s [$r0], %s, $r2, $r3, $r4",
-                   tensor_instruction(lowering, "mma", ".kind::"), kind_of(mma->shape->input),
-                   mma->operands[0].described ? "$r1" : "[$r1]");
-    add_with(lowering, text, inputs, COUNT_OF(inputs), NULL);
+    build_ptx(builder, &request);
 }
 
 /* The bits of the sum that choose among the instructions of one step along K. */
@@ -103,15 +130,17 @@ static uint32_t block_bits(const Plan *plan, const MmaPlan *mma) {
 void lower_tensor_product(Lowering *lowering, const Op *op) {
     const Plan *plan = lowering->plan;
     const MmaPlan *mma = plan_of(plan, op)->mma;
-    Descriptor descriptors[2] = {0};
-    for (int side = !mma->operands[0].described; side < 2; side++)
+    Descriptor descriptors[MOST_MMA_OPERANDS] = {0};
+    for (int side = !mma->operands[0].described; side < mma->operand_count; side++)
         descriptors[side] = descriptor_of(lowering, op, side, plan->tensor_memory->is_by_warpgroup);
-    announce_described(lowering, descriptors[0].tile, descriptors[1].tile);
+    announce_described(lowering, descriptors, mma->operand_count);
     announce_tensor_memory(lowering, HAZARD_WILL_WRITE);
     Op *branch = begin_in_issuer(lowering);
     tensor_fence_after_sync(lowering);
     /* Made before a loop, each instruction's descriptors would hold registers all through it. */
     lowering->builder->hoist = false;
+    for (int side = MMA_LEFT_SCALE; side < mma->operand_count; side++)
+        tensor_scales_copy(lowering, mma, side, &descriptors[side]);
     uint32_t blocks = block_bits(plan, mma);
     for (uint32_t k = 0; k < 1u << mma->k_bits; k += 1u << mma->step_bits) {
         uint32_t block = 0;

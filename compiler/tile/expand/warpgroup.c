@@ -146,8 +146,9 @@ static void start_batch(Lowering *lowering, const Batch *batch) {
     lowering->builder->hoist = false;
     Instructions instructions = list_instructions(lowering, batch);
     lowering->builder->hoist = true;
-    announce_described(lowering, batch->feeds[0].descriptor.tile, batch->feeds[1].descriptor.tile);
-    const Op *turn = batch->op->code == OP_PRODUCT_START ? batch->op->operands[3] : NULL;
+    Descriptor descriptors[] = {batch->feeds[0].descriptor, batch->feeds[1].descriptor};
+    announce_described(lowering, descriptors, COUNT_OF(descriptors));
+    const Op *turn = batch->op->code == OP_PRODUCT_START ? batch->op->operands[TURN_SLOT] : NULL;
     if (turn)
         wait_for_turn(lowering, tile_scalar(lowering, turn));
     if (!(batch->op->flags & FLAG_FENCED))

@@ -11,6 +11,7 @@
 #include "compiler/tile/plan/issuer.h"
 #include "compiler/tile/plan/memory.h"
 #include "compiler/tile/plan/tensor_memory.h"
+#include "compiler/tile/rewrite/rewrites.h"
 
 /* A smaller tile is not what fills the registers, and its strips would leave threads idle. */
 #define LEAST_CUT_REGISTERS 16u
@@ -260,6 +261,32 @@ static bool fit_pairs(Fit *fit) {
     return true;
 }
 
+/* Where only tcgen05 takes scales, a product that has lost it is planned for an mma.sync that the
+ * chip lacks. The other remedies may win it back, so this one comes last. */
+static bool widen_scaled_products(Fit *fit) {
+    const Plan *plan = fit->plan;
+    Job *job = fit->job;
+    bool *is_chosen = NULL;
+    for (uint32_t position = 0; position < plan->ops.count; position++) {
+        const Op *op = plan->ops.items[position];
+        const MmaPlan *mma = op->code == OP_MMA ? plan_of(plan, op)->mma : NULL;
+        if (!mma || !mma->scaled || !mma->tensor_obstacle)
+            continue;
+        if (!is_chosen) {
+            is_chosen = SCRATCH_ARRAY(job, bool, plan->function->value_count);
+            job->remarks.count = fit->remark_count;
+        }
+        is_chosen[op->id] = true;
+        report_widened(job, op, mma->tensor_obstacle);
+    }
+    if (!is_chosen)
+        return false;
+    fit->remark_count = job->remarks.count;
+    tile_widen_chosen_products(job, fit->module, fit->kernel, is_chosen);
+    fit->limits.has_tensor_memory = true;
+    return true;
+}
+
 static void report_misfit(const Fit *fit) {
     const Plan *plan = fit->plan;
     Job *job = fit->job;
@@ -354,7 +381,8 @@ Plan tile_fit(Job *job, Module *module, Function *kernel) {
     split_over_cluster(&fit);
     do
         make_plan(&fit);
-    while (fit_tensor_memory(&fit) || fit_registers(&fit) || fit_shared(&fit) || fit_pairs(&fit));
+    while (fit_tensor_memory(&fit) || fit_registers(&fit) || fit_shared(&fit) || fit_pairs(&fit) ||
+           widen_scaled_products(&fit));
     if (!fits(&plan, 1))
         report_misfit(&fit);
     else

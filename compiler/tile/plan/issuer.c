@@ -9,8 +9,13 @@
 /* Half of a right operand must still have rows of 32 bytes, if it is stored along them. */
 #define LEAST_HALF_BYTES_LOG2 5
 
+static bool only_renames(const Plan *plan, const Op *op) {
+    bool reinterprets = op->code == OP_BITCAST || op->code == OP_REPACK;
+    return (op_only_rearranges(op) || reinterprets) && plan_is_lazy(plan, op);
+}
+
 static bool names_staged_tile(const Plan *plan, const Op *tile) {
-    while (op_only_rearranges(tile) && plan_is_lazy(plan, tile))
+    while (only_renames(plan, tile))
         tile = tile->operands[0];
     return plan_is_staged(plan, tile);
 }
@@ -19,7 +24,7 @@ static bool names_staged_tile(const Plan *plan, const Op *tile) {
 static bool ignores_ring(const Plan *plan, const Op *op) {
     if (op_writes(op) || (op_has(op, TRAIT_TERMINATOR) && op->code != OP_YIELD))
         return false;
-    if (op->code == OP_TOKEN_AFTER || (op_only_rearranges(op) && plan_is_lazy(plan, op)))
+    if (op->code == OP_TOKEN_AFTER || only_renames(plan, op))
         return true;
     for (uint32_t index = 0; index < op->operand_count; index++) {
         if (op->operands[index] && names_staged_tile(plan, op->operands[index]))
@@ -85,7 +90,7 @@ static bool can_halve(const Plan *plan, const Op *product) {
         if (tile == right)
             break;
     }
-    return !mma->scaled && mma->rows.count >= TENSOR_LANE_BITS &&
+    return mma->rows.count >= TENSOR_LANE_BITS &&
            mma->columns.count - 1 + element_log2(right->type) >= LEAST_HALF_BYTES_LOG2 &&
            differs_in_pair(plan, mma->operands[0].root) && !differs_in_pair(plan, right);
 }

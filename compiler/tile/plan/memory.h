@@ -37,6 +37,12 @@ static inline bool plan_is_staged(const Plan *plan, const Op *value) {
     return op_is_load(value) && plan_of(plan, value)->memory->staged;
 }
 
+/* What a load takes of shared memory. A layout for scales may have gaps. */
+static inline uint32_t load_buffer_bytes(const Plan *plan, const Op *load) {
+    const SharedLayout *staged = plan_of(plan, load)->memory->staged;
+    return staged ? staged->size_bytes : type_bytes(load->type) << tile_bits(load->type);
+}
+
 /* Whether two weak accesses give each element of their tiles the same address, and its own. */
 bool accesses_share_tile(const Plan *plan, const Op *left, const Op *right);
 /* Whether anything but a token takes the value of a load or an atomic. */

@@ -3,6 +3,7 @@
 
 #include "compiler/tile/plan/scales.h"
 #include "compiler/tile/plan/tensor_memory.h"
+#include "compiler/tile/plan/tensor_scales.h"
 
 /* Every instruction has 8 columns. */
 #define COLUMN_BITS 3
@@ -234,8 +235,9 @@ static bool needs_promotion(const Op *op, const MmaPlan *mma) {
 }
 
 static bool has_broadcast_operand(const Op *op, const MmaPlan *mma) {
-    return tile_bits(mma->operands[0].root->type) != tile_bits(op->operands[0]->type) ||
-           tile_bits(mma->operands[1].root->type) != tile_bits(op->operands[1]->type);
+    int pair_bits = mma->scaled ? mma->scaled->pair_bits : 0;
+    return tile_bits(mma->operands[0].root->type) + pair_bits != tile_bits(op->operands[0]->type) ||
+           tile_bits(mma->operands[1].root->type) + pair_bits != tile_bits(op->operands[1]->type);
 }
 
 /* Why the product cannot use wgmma and what to change, or null if it can. */
@@ -270,7 +272,7 @@ static bool suits_warpgroup(const Plan *plan, const Op *op, const MmaPlan *mma) 
     return !obstacle;
 }
 
-static bool suits_tensor_memory(const Plan *plan, const Op *op, const MmaPlan *mma) {
+static bool suits_tensor_memory(const Plan *plan, const Op *op, MmaPlan *mma) {
     if (!job_has(plan->job, FEATURE_TCGEN05))
         return false;
     const char *obstacle = tensor_product_obstacle(plan, op);
@@ -282,6 +284,7 @@ static bool suits_tensor_memory(const Plan *plan, const Op *op, const MmaPlan *m
     if (obstacle)
         job_remark(plan->job, op->location, "mma uses mma.sync and not the faster tcgen05: %s",
                    obstacle);
+    mma->tensor_obstacle = obstacle;
     return !obstacle;
 }
 
@@ -294,6 +297,7 @@ static void plan_tensor_product(Plan *plan, const Op *op, MmaPlan *mma, bool is_
     plan->tensor_memory->is_by_warpgroup &= mma->rows.count > TENSOR_LANE_BITS;
     mma->kind = MMA_TENSOR;
     mma->layout = tensor_sums_layout(plan, op, mma);
+    tensor_scales_describe(plan, mma);
     mma_describe_operand(plan, mma, 1, true);
 }
 

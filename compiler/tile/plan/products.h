@@ -38,6 +38,9 @@ static inline int mma_operand_slot(int side) {
     return side + (side >= MMA_LEFT_SCALE);
 }
 
+/* The operand of a product_start that follows those. */
+#define TURN_SLOT 5
+
 /* An operand of a product, traced back through reshapes, transposes and broadcasts. */
 typedef struct {
     Scalar element;     /* as the product takes it; a scaled product's root may have another */
@@ -64,7 +67,8 @@ struct MmaPlan {
     bool is_promoted; /* wgmma sums a little at a time, and ordinary adds take it from there */
     Layout layout;    /* of the accumulator */
     TensorTile *sums; /* in tensor memory, unless a loop carries them; or null */
-    const ScaledFormat *scaled; /* null for a product with no scales */
+    const ScaledFormat *scaled;  /* null for a product with no scales */
+    const char *tensor_obstacle; /* why it does not use the tcgen05 that the chip has, or null */
     int operand_count;
     MmaOperand operands[MOST_MMA_OPERANDS];
 };

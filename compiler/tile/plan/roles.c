@@ -119,8 +119,8 @@ static TensorMap *find_map(const Plan *plan, Roles *roles, const Ring *ring, con
     return roles->maps.items[map.number];
 }
 
-static uint32_t slot_bytes_of(const Op *load) {
-    return larger(type_bytes(load->type) << tile_bits(load->type), STAGE_ALIGNMENT);
+static uint32_t slot_bytes_of(const Plan *plan, const Op *load) {
+    return larger(load_buffer_bytes(plan, load), STAGE_ALIGNMENT);
 }
 
 /* Where three whole stages cannot fit, an iteration takes several slots in turn. A new one begins
@@ -149,7 +149,7 @@ static uint32_t split_into_slots(const Plan *plan, const Ring *ring) {
         }
         own->memory->slot_number = slot_number;
         busy_until = larger(busy_until, own->last_use);
-        size_bytes = smaller(size_bytes + slot_bytes_of(load), ring->stage_bytes);
+        size_bytes = smaller(size_bytes + slot_bytes_of(plan, load), ring->stage_bytes);
         most_bytes = larger(most_bytes, size_bytes);
     }
     return most_bytes;
@@ -264,9 +264,10 @@ static bool has_narrow_copies(const Plan *plan, const Roles *roles) {
         const OpList *loads = &roles->rings.items[number]->loads;
         for (uint32_t index = 0; index < loads->count; index++) {
             const Op *load = loads->items[index];
-            int vector_log2 =
-                memory_copy_bits(plan_of(plan, load)->memory) + element_log2(load->type);
-            if (vector_log2 < VECTOR_BYTES_LOG2 && slot_bytes_of(load) > STAGE_ALIGNMENT)
+            const MemoryPlan *memory = plan_of(plan, load)->memory;
+            bool is_small = memory->holds_scales || slot_bytes_of(plan, load) <= STAGE_ALIGNMENT;
+            if (memory_copy_bits(memory) + element_log2(load->type) < VECTOR_BYTES_LOG2 &&
+                !is_small)
                 return true;
         }
     }

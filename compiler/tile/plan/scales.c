@@ -9,17 +9,20 @@ static const ScaledFormat formats[] = {
      SCALAR_F8E8M0,
      5,
      {SCALAR_I8, SCALAR_F32, 120, 2, true, true, "m16n8k32"},
-     "kind::mxf8f6f4.block_scale.scale_vec::1X"},
+     "kind::mxf8f6f4.block_scale.scale_vec::1X",
+     "mxf8f6f4.block_scale.block32"},
     {1,
      SCALAR_F8E8M0,
      4,
      {SCALAR_I8, SCALAR_F32, 120, 2, true, true, "m16n8k64"},
-     "kind::mxf4nvf4.block_scale.scale_vec::2X"},
+     "kind::mxf4nvf4.block_scale.scale_vec::2X",
+     "mxf4.block_scale.block32"},
     {1,
      SCALAR_F8E4M3,
      3,
      {SCALAR_I8, SCALAR_F32, 120, 2, true, true, "m16n8k64"},
-     "kind::mxf4nvf4.block_scale.scale_vec::4X"},
+     "kind::mxf4nvf4.block_scale.scale_vec::4X",
+     "mxf4nvf4.block_scale.block16"},
 };
 
 const ScaledFormat *scaled_format_find(const Job *job, Type factor, Type scale, int run_bits) {
@@ -44,9 +47,14 @@ static bool keeps_bytes(const Op *op) {
            (reinterprets && type_bits(op->type) <= 8 && type_bits(op->operands[0]->type) == 8);
 }
 
-/* What lies between the product and the bytes needs no registers, so it becomes lazy. */
+/* What lies between the product and the bytes needs no registers, so it becomes lazy. But tcgen05
+ * cannot repeat an element, so for it a broadcast is made in shared memory. */
 static void trace_to_bytes(const Plan *plan, MmaOperand *operand) {
     while (keeps_bytes(operand->root) && operand->root->operands[0]->type->kind == KIND_TILE) {
+        bool may_be_made = type_bits(operand->root->type) == 8;
+        if (operand->root->code == OP_BROADCAST && may_be_made &&
+            scales_need_tensor_memory(plan->job))
+            break;
         ValuePlan *passed = plan_of(plan, operand->root);
         if (!passed->lazy_depth && passed->bits)
             passed->lazy_depth = plan_depth_if_lazy(plan, operand->root);
@@ -65,9 +73,8 @@ static BitMap counted_in_bytes(const BitMap *from_k, int first, int lowest) {
 }
 
 void scaled_trace_operands(const Plan *plan, const Op *op, MmaPlan *mma) {
-    int run_bits = scaled_run_bits(op);
-    mma->scaled =
-        scaled_format_find(plan->job, op->operands[0]->type, op->operands[3]->type, run_bits);
+    mma->scaled = scaled_format_find(plan->job, op->operands[0]->type, op->operands[3]->type,
+                                     scaled_run_bits(op));
     int pair_bits = mma->scaled->pair_bits;
     mma->k_bits -= pair_bits;
     mma->operand_count = MOST_MMA_OPERANDS;
@@ -76,7 +83,7 @@ void scaled_trace_operands(const Plan *plan, const Op *op, MmaPlan *mma) {
         *operand = mma_operand_begin(op, mma, side);
         operand->from_k = side < MMA_LEFT_SCALE
                               ? counted_in_bytes(&operand->from_k, 0, pair_bits)
-                              : counted_in_bytes(&operand->from_k, run_bits - pair_bits, 0);
+                              : counted_in_bytes(&operand->from_k, mma->scaled->run_bits, 0);
         trace_to_bytes(plan, operand);
         if (side >= MMA_LEFT_SCALE && op_is_load(operand->root))
             plan_of(plan, operand->root)->memory->holds_scales = true;

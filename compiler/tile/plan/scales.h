@@ -23,8 +23,14 @@ struct ScaledFormat {
     Scalar scale;
     int run_bits; /* of the bytes that share a scale */
     MmaShape shape;
-    const char *warp_kind; /* the qualifiers of mma.sync */
+    const char *warp_kind;   /* the qualifiers of mma.sync */
+    const char *tensor_kind; /* and of tcgen05.mma */
 };
+
+/* A chip has scaled products in tensor memory or in mma.sync, and never in both. */
+static inline bool scales_need_tensor_memory(const Job *job) {
+    return job->target->features & FEATURE_TCGEN05;
+}
 
 /* Null if no instruction of the target takes these factors and scales. A longer run than the
  * format's will do, since its scale can be repeated. */

@@ -105,7 +105,8 @@ static void collect_loads(const Plan *plan, Ring *ring, const Region *region, bo
             continue;
         }
         ring->stage_bytes =
-            smaller(ring->stage_bytes + larger(tile_bytes(op), STAGE_ALIGNMENT), MOST_STAGE_BYTES);
+            smaller(ring->stage_bytes + larger(load_buffer_bytes(plan, op), STAGE_ALIGNMENT),
+                    MOST_STAGE_BYTES);
         SCRATCH_PUSH(plan->job, ring->loads, op);
     }
 }
@@ -129,7 +130,7 @@ static bool can_stay_in_flight(const Plan *plan, const Ring *ring, const Op *op)
         sum->accumulator != product->accumulator || sum->use_count > most_uses ||
         product->use_count > most_uses)
         return false;
-    for (int side = 0; side < 2; side++) {
+    for (int side = 0; side < product->mma->operand_count; side++) {
         const MmaOperand *operand = &product->mma->operands[side];
         /* An operand in registers must not stay in flight: see FAULT_WGMMA_REGISTERS. */
         if (!operand->described || !is_in_ring(ring, operand->root) ||

@@ -3,6 +3,7 @@
 #include "compiler/tile/plan/buffers.h"
 #include "compiler/tile/plan/loops.h"
 #include "compiler/tile/plan/memory.h"
+#include "compiler/tile/plan/scales.h"
 #include "compiler/tile/plan/tensor_memory.h"
 
 #define LEAST_COPY_LOG2 2
@@ -79,7 +80,8 @@ static bool runs_along(const MemoryPlan *memory, const Bit *axis, int axis_bits,
 }
 
 static bool can_transpose(const MmaPlan *mma, Type type) {
-    return type_bits(type) == 16 || (type_bits(type) == 8 && mma->kind == MMA_TENSOR);
+    bool has_pairs = mma->scaled && mma->scaled->pair_bits;
+    return type_bits(type) == 16 || (type_bits(type) == 8 && mma->kind == MMA_TENSOR && !has_pairs);
 }
 
 /* Products that share a
@@ -181,7 +183,7 @@ static bool suits_tensor_memory(const Plan *plan, const Op *op, const Layout *ro
     /* With the operand there, CUTLASS gives 128 rows no fewer than 16 columns. */
     if (mma->rows.count >= TENSOR_LANE_BITS && mma->columns.count < 4)
         return false;
-    return plan->limits.has_tensor_operands && !loop_between(root, op) &&
+    return plan->limits.has_tensor_operands && !mma->scaled && !loop_between(root, op) &&
            plan_is_at_hand(plan, root, rows);
 }
 
@@ -193,17 +195,78 @@ static bool is_held_along_k(const Plan *plan, const MmaPlan *mma) {
            layout->reg[0] != operand->from_result.to[mma->rows.first];
 }
 
+static void plan_described_factor(const Plan *plan, const Op *op, int side, const Layout *whole) {
+    MmaPlan *mma = plan_of(plan, op)->mma;
+    MmaOperand *operand = &mma->operands[side];
+    if (load_can_be_staged(plan, operand->root))
+        stage_for_descriptor(plan, mma, side);
+    plan_detour(plan, mma, side, whole);
+    if (mma->kind == MMA_TENSOR && !operand->described && !suits_tensor_memory(plan, op, whole))
+        mma_describe_operand(plan, mma, side, is_held_along_k(plan, mma));
+}
+
+/* Copies put scales in their places if four or more are adjacent in both memories, as are those of
+ * a row. Such a copy may be shorter than the load alone would allow. */
+static void stage_scales(const Plan *plan, MmaOperand *operand) {
+    MemoryPlan *memory = plan_of(plan, operand->root)->memory;
+    int bits = 0;
+    while (bits < memory_copy_bits(memory) &&
+           operand->described->column[memory->order[bits]] == 1u << bits)
+        bits++;
+    if (!memory->staged && bits >= LEAST_COPY_LOG2) {
+        memory->vector_bits = smaller(memory->vector_bits, bits);
+        memory->ragged_copy_bits = smaller(memory->ragged_copy_bits, bits);
+        memory->staged = operand->described;
+        load_stage(plan, operand->root, NULL);
+    }
+    if (memory->staged && swizzle_equal(memory->staged, operand->described)) {
+        operand->described = memory->staged;
+        memory->is_described = true;
+    }
+}
+
+/* Writes a layout in the order of its addresses, a word for each thread. */
+static Layout wordwise_layout(const Plan *plan, const MmaOperand *operand) {
+    Bit order[INDEX_BITS];
+    int count = 0;
+    for (uint32_t offset = 1; offset < operand->described->size_bytes; offset *= 2) {
+        for (int bit = 0; bit < INDEX_BITS; bit++) {
+            if (operand->described->column[bit] == offset)
+                order[count++] = (Bit)bit;
+        }
+    }
+    int vector_bits = smaller(operand->described->vector_bits, LEAST_COPY_LOG2);
+    return layout_blocked(order, count, vector_bits, plan->thread_bits);
+}
+
+static void plan_described_scales(const Plan *plan, const Op *op, int side) {
+    MmaOperand *operand = &plan_of(plan, op)->mma->operands[side];
+    const Op *root = operand->root;
+    if (load_can_be_staged(plan, root))
+        stage_scales(plan, operand);
+    bool has_arrived =
+        op_is_load(root) && plan_of(plan, root)->memory->staged == operand->described;
+    if (has_arrived || !plan_of(plan, op)->loop_depth || loop_between(root, op))
+        return;
+    job_remark(plan->job, op->location,
+               "the %s scales pass through registers, so each product waits for the one before; "
+               "load four or more at a time along K, from an array that has them side by side",
+               side == MMA_LEFT_SCALE ? "left" : "right");
+    BitMap to_load;
+    const Op *load = trace_load(plan, root, &to_load);
+    if (load && !plan_of(plan, load)->memory->staged)
+        route(plan, root, load, wordwise_layout(plan, operand));
+}
+
 static void plan_operand(const Plan *plan, Op *op, int side) {
     MmaPlan *mma = plan_of(plan, op)->mma;
     MmaOperand *operand = &mma->operands[side];
     const Op *root = operand->root;
     Layout whole = mma_operand_layout(mma, side, &mma->layout, mma->k_bits);
-    if (load_can_be_staged(plan, root) && mma_takes_descriptors(mma))
-        stage_for_descriptor(plan, mma, side);
-    if (mma_takes_descriptors(mma))
-        plan_detour(plan, mma, side, &whole);
-    if (mma->kind == MMA_TENSOR && !operand->described && !suits_tensor_memory(plan, op, &whole))
-        mma_describe_operand(plan, mma, side, is_held_along_k(plan, mma));
+    if (mma_takes_descriptors(mma) && side >= MMA_LEFT_SCALE)
+        plan_described_scales(plan, op, side);
+    else if (mma_takes_descriptors(mma))
+        plan_described_factor(plan, op, side, &whole);
     if (load_can_be_staged(plan, root) && !operand->described)
         load_stage(plan, root, &whole);
 

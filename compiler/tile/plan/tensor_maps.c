@@ -6,6 +6,7 @@
 #define LONGEST_BOX_LOG2 8
 /* Boxes start where the swizzle pattern does. */
 #define LEAST_BOX_LOG2 10
+#define LEAST_PLAIN_BOX_LOG2 7
 #define MOST_COPIES_LOG2 4
 
 /* The tile's index bits, by the distance in shared memory that each stands for. */
@@ -80,9 +81,12 @@ static bool find_boxes(const Plan *plan, const Op *access, const View *view, uin
     map->is_ragged = memory->is_ragged && access->code == OP_STORE_VIEW;
     for (int place = larger(end, 0); place < sequence.count; place++)
         map->part_mask |= bit_mask(sequence.bits[place]);
-    int place = add_axis(map, view, &sequence, 0, smaller(WIDEST_ROW_LOG2 - element, end));
-    map->swizzle_bits = place + element - VECTOR_BYTES_LOG2;
-    if (sequence.bits[0] != memory->order[0] || map->swizzle_bits < 0 ||
+    /* tcgen05 takes scales with no swizzle, which allows rows of any length. */
+    bool is_plain = memory->holds_scales && has_swizzle(memory->staged, &sequence, 0);
+    int row_bits = is_plain ? LONGEST_BOX_LOG2 : WIDEST_ROW_LOG2 - element;
+    int place = add_axis(map, view, &sequence, 0, smaller(row_bits, end));
+    map->swizzle_bits = is_plain ? 0 : place + element - VECTOR_BYTES_LOG2;
+    if (sequence.bits[0] != memory->order[0] || place + element < VECTOR_BYTES_LOG2 ||
         !has_swizzle(memory->staged, &sequence, map->swizzle_bits))
         return false;
     for (int taken = 1; taken; place += taken)
@@ -91,8 +95,9 @@ static bool find_boxes(const Plan *plan, const Op *access, const View *view, uin
         if (!has_axis(map, axis))
             map->axes[map->rank++] = (uint8_t)axis;
     }
+    int least_log2 = is_plain ? LEAST_PLAIN_BOX_LOG2 : LEAST_BOX_LOG2;
     return place == sequence.count ||
-           (place + element >= LEAST_BOX_LOG2 && end - place <= MOST_COPIES_LOG2);
+           (place + element >= least_log2 && end - place <= MOST_COPIES_LOG2);
 }
 
 /* Vectors of 16 bytes prove the base, the strides and each tile's start to be aligned. */
@@ -142,6 +147,8 @@ bool tensor_map_describe(const Plan *plan, const Op *access, bool may_multicast,
     View view = view_describe(plan->job, access->operands[0]);
     if (!can_have_map(plan, access, &view))
         return false;
+    /* Scales are too few bytes to share, and each block of a pair needs them all. */
+    may_multicast &= !memory->holds_scales;
     uint32_t all_ranks = may_multicast ? (1u << plan->limits.cluster_bits) - 1 : 0;
     uint32_t shared_ranks = all_ranks & ~plan_of(plan, access)->rank_bits;
     if (memory->half_mask)

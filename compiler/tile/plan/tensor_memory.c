@@ -2,6 +2,7 @@
 #include "compiler/tile/plan/tensor_memory.h"
 
 #include "compiler/tile/plan/loops.h"
+#include "compiler/tile/plan/tensor_scales.h"
 
 #define LEAST_COLUMNS 32u
 #define LANE_SHIFT 16
@@ -10,6 +11,7 @@ typedef struct {
     Plan *plan;
     LIST(TensorTile *) alive; /* by their first columns */
     uint32_t peak_columns;
+    uint32_t scale_columns; /* which follow those */
 } Placement;
 
 static void add_along_columns(TensorTile *tile, Bit bit, int cell_bits, int *count) {
@@ -81,6 +83,10 @@ static void place_product(Placement *placement, const Op *op) {
         mma->sums = make_sums(plan, mma);
         place(placement, mma->sums, own->position, own->streamed_until);
     }
+    if (mma->scaled)
+        placement->scale_columns =
+            larger(placement->scale_columns, tensor_scales_columns(mma, MMA_LEFT_SCALE) +
+                                                 tensor_scales_columns(mma, MMA_RIGHT_SCALE));
     MmaOperand *left = &mma->operands[0];
     if (left->described)
         return;
@@ -113,8 +119,9 @@ void plan_tensor_memory(Plan *plan) {
         if (op_is_tensor_product(plan, op))
             place_product(&placement, op);
     }
+    plan->tensor_memory->scales_start = placement.peak_columns;
     uint32_t columns = LEAST_COLUMNS;
-    while (columns < placement.peak_columns * tensor_issuers(plan))
+    while (columns < (placement.peak_columns + placement.scale_columns) * tensor_issuers(plan))
         columns *= 2;
     plan->tensor_memory->columns = columns;
 }

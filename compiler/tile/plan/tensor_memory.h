@@ -46,6 +46,7 @@ struct TensorMemory {
     /* That the block takes: a power of two, too many if it is over 512. They double where
      * plan_allocation finds room for a second set of sums. */
     uint32_t columns;
+    uint32_t scales_start;  /* the first of the columns for scales: see tensor_scales.h */
     uint32_t control_start; /* in shared memory; set by plan_allocation */
 };
 

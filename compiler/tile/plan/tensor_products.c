@@ -1,5 +1,6 @@
 /* Says which products suit tcgen05, and how their tiles are shared among the threads. */
 #include "compiler/tile/plan/tensor_memory.h"
+#include "compiler/tile/plan/tensor_scales.h"
 
 #define LEAST_ROW_BITS 6
 #define LEAST_COLUMN_BITS 3
@@ -26,7 +27,8 @@ static const char *type_obstacle(const Plan *plan, const Op *op) {
 }
 
 const char *tensor_product_obstacle(const Plan *plan, const Op *op) {
-    const char *obstacle = type_obstacle(plan, op);
+    bool has_scales = op->operands[mma_operand_slot(MMA_LEFT_SCALE)];
+    const char *obstacle = has_scales ? tensor_scales_obstacle(op) : type_obstacle(plan, op);
     if (obstacle)
         return obstacle;
     int row_bits = tile_field(op->type, op->type->rank - 2).count;

@@ -9,6 +9,10 @@ void tile_widen_products(Job *job, Module *module, Function *kernel);
 void tile_close_inductions(Job *job, Module *module, Function *kernel);
 void tile_split_k(Job *job, Module *module, Function *kernel);
 
+/* For scaled products that the plan finds no instruction for after all. `is_chosen` is by id. */
+void tile_widen_chosen_products(Job *job, Module *module, Function *kernel, bool *is_chosen);
+void report_widened(Job *job, const Op *op, const char *obstacle);
+
 typedef bool (*OpTest)(const Job *job, const Op *op);
 
 /* Looks in nested regions too. */

@@ -2,6 +2,7 @@
 #include "compiler/tile/rewrite/scaled.h"
 
 #include "compiler/tile/plan/scales.h"
+#include "compiler/tile/plan/tensor_scales.h"
 
 /* 1 in e8m0. */
 #define UNIT_SCALE 127
@@ -37,7 +38,7 @@ const char *scaled_obstacle(const Job *job, const Op *op) {
     if (scale && scale->type->scalar == SCALAR_F8E4M3 &&
         tile_bits(op->type) <= MOST_SIGNED_SUM_BITS)
         return "so small a product keeps the signs of its scales; use larger tiles";
-    return NULL;
+    return scales_need_tensor_memory(job) ? tensor_scales_obstacle(op) : NULL;
 }
 
 static Type with_extent(Job *job, Type type, Type element, unsigned axis, int64_t extent) {
@@ -90,20 +91,46 @@ static Value pair_along_k(Builder *builder, Value factor, unsigned side) {
     return swap_last_axes(builder, pack_and_unpack(builder, swap_last_axes(builder, factor)));
 }
 
+Value scaled_repeat(Builder *builder, Value scales, unsigned k_axis, int64_t count) {
+    Job *job = builder->job;
+    Type element = type_element(scales->type);
+    unsigned rank = scales->type->rank;
+    int64_t shape[4];
+    for (unsigned axis = 0; axis < rank; axis++)
+        shape[axis + (axis > k_axis)] = scales->type->shape[axis];
+    Type type = with_extent(job, scales->type, element, k_axis, shape[k_axis] * count);
+    shape[k_axis + 1] = 1;
+    scales =
+        build_rearranged(builder, OP_RESHAPE, type_tile(job, element, rank + 1, shape), scales);
+    shape[k_axis + 1] = count;
+    scales =
+        build_rearranged(builder, OP_BROADCAST, type_tile(job, element, rank + 1, shape), scales);
+    return build_rearranged(builder, OP_RESHAPE, type, scales);
+}
+
+static Value scale_each_run(Builder *builder, Value scales, Type factor, unsigned k_axis) {
+    int run_bits = tile_bits(factor) - tile_bits(scales->type);
+    const ScaledFormat *format = scaled_format_find(builder->job, factor, scales->type, run_bits);
+    int spare_bits = run_bits - format->run_bits - format->pair_bits;
+    return spare_bits ? scaled_repeat(builder, scales, k_axis, 1 << spare_bits) : scales;
+}
+
 void scaled_prepare(Builder *builder, Value *operands) {
     Job *job = builder->job;
     bool has_pairs = is_fp4(operands[0]) && is_fp4(operands[1]);
     for (unsigned side = 0; side < 2; side++) {
         Type type = operands[side]->type;
+        unsigned k_axis = type->rank - 1 - side;
         /* The scaled instruction for fp4 is twice as fast as the one with no scales. */
         if (!operands[3 + side])
             operands[3 + side] = build_constant(
-                builder, with_extent(job, type, TYPE(F8E8M0), type->rank - 1 - side, 1),
-                UNIT_SCALE);
+                builder, with_extent(job, type, TYPE(F8E8M0), k_axis, 1), UNIT_SCALE);
         if (has_pairs)
             operands[side] = pair_along_k(builder, operands[side], side);
         else if (is_fp4(operands[side]))
             operands[side] = build_convert(builder, type_with_element(job, type, TYPE(F8E4M3)), 0,
                                            operands[side]);
+        operands[3 + side] =
+            scale_each_run(builder, operands[3 + side], operands[side]->type, k_axis);
     }
 }

@@ -9,8 +9,11 @@ bool product_has_scales_or_fp4(const Op *op);
 /* Why such a product must be widened instead, and what to change. Null if it need not be. */
 const char *scaled_obstacle(const Job *job, const Op *op);
 
-/* Replaces the product's five operands. Afterwards it has scales, its factors are equally wide, and
- * a factor of fp4 is unpacked from bytes that hold neighbours along K. */
+/* Each scale this many times along K. */
+Value scaled_repeat(Builder *builder, Value scales, unsigned k_axis, int64_t count);
+
+/* Replaces the product's five operands. Afterwards it has a scale for each run of its format, its
+ * factors are equally wide, and one of fp4 is unpacked from bytes that hold neighbours along K. */
 void scaled_prepare(Builder *builder, Value *operands);
 
 #endif

@@ -37,21 +37,9 @@ static Value convert_tile(Builder *builder, Value tile, Type element, uint32_t f
 
 /* A scale has at most 4 significant bits and so has an element, so bf16 holds their product. */
 static Value apply_scale(Builder *builder, Value tile, Value scale, unsigned k_axis) {
-    Job *job = builder->job;
-    unsigned rank = tile->type->rank;
-    int64_t shape[4];
-    for (unsigned axis = 0; axis < rank; axis++)
-        shape[axis + (axis > k_axis)] = scale->type->shape[axis];
-    shape[k_axis + 1] = 1;
-    scale = convert_tile(builder, scale, TYPE(F32), 0);
-    scale =
-        build_rearranged(builder, OP_RESHAPE, type_tile(job, TYPE(F32), rank + 1, shape), scale);
-    shape[k_axis + 1] = tile->type->shape[k_axis] / shape[k_axis];
-    scale =
-        build_rearranged(builder, OP_BROADCAST, type_tile(job, TYPE(F32), rank + 1, shape), scale);
-    tile = convert_tile(builder, tile, TYPE(F32), 0);
-    scale = build_rearranged(builder, OP_RESHAPE, tile->type, scale);
-    return build_binary(builder, OP_MUL, tile, scale);
+    int64_t run = tile->type->shape[k_axis] / scale->type->shape[k_axis];
+    scale = scaled_repeat(builder, convert_tile(builder, scale, TYPE(F32), 0), k_axis, run);
+    return build_binary(builder, OP_MUL, convert_tile(builder, tile, TYPE(F32), 0), scale);
 }
 
 /* The product's K is shorter than any instruction's, so it cannot overflow on its own. */
@@ -63,26 +51,23 @@ static Value build_saturating(Builder *builder, Op *request) {
     return build_flagged(builder, OP_ADD, FLAG_SATURATE, accumulator, product);
 }
 
+void report_widened(Job *job, const Op *op, const char *obstacle) {
+    job_remark(job, op->location, "mma widens its factors to 16 bits: %s", obstacle);
+}
+
 static bool stays_scaled(Job *job, const Op *op) {
     if (!product_has_scales_or_fp4(op))
         return false;
     const char *obstacle = scaled_obstacle(job, op);
     if (obstacle && job->target->sm >= FIRST_SCALED_SM)
-        job_remark(job, op->location, "mma widens its factors to 16 bits: %s", obstacle);
+        report_widened(job, op, obstacle);
     return !obstacle;
 }
 
-static bool rewrite(Rebuild *rebuild, Op *op) {
+static Value build_widened(Rebuild *rebuild, const Op *op) {
     Builder *builder = rebuild->builder;
-    if (!needs_rewrite(builder->job, op))
-        return false;
     Op request = *op;
     Value *operands = request.operands = rebuild_operands(rebuild, op);
-    if (stays_scaled(builder->job, op)) {
-        scaled_prepare(builder, operands);
-        rebuild->map[op->id] = build_op(builder, &request);
-        return true;
-    }
     Type element = wider_element(builder->job, op);
     for (unsigned side = 0; element && side < 2; side++) {
         bool is_unsigned = op->flags & (side ? FLAG_UNSIGNED_RIGHT : FLAG_UNSIGNED);
@@ -94,9 +79,34 @@ static bool rewrite(Rebuild *rebuild, Op *op) {
         operands[3 + side] = NULL;
     }
     bool saturates = saturates_apart(builder->job, op);
+    return saturates ? build_saturating(builder, &request) : build_op(builder, &request);
+}
+
+static Value build_scaled(Rebuild *rebuild, const Op *op) {
+    Op request = *op;
+    request.operands = rebuild_operands(rebuild, op);
+    scaled_prepare(rebuild->builder, request.operands);
+    return build_op(rebuild->builder, &request);
+}
+
+static bool rewrite(Rebuild *rebuild, Op *op) {
+    Job *job = rebuild->builder->job;
+    if (!needs_rewrite(job, op))
+        return false;
     rebuild->map[op->id] =
-        saturates ? build_saturating(builder, &request) : build_op(builder, &request);
+        stays_scaled(job, op) ? build_scaled(rebuild, op) : build_widened(rebuild, op);
     return true;
+}
+
+static bool rewrite_chosen(Rebuild *rebuild, Op *op) {
+    const bool *is_chosen = rebuild->state;
+    if (is_chosen[op->id])
+        rebuild->map[op->id] = build_widened(rebuild, op);
+    return is_chosen[op->id];
+}
+
+void tile_widen_chosen_products(Job *job, Module *module, Function *kernel, bool *is_chosen) {
+    rewrite_kernel(job, module, kernel, rewrite_chosen, is_chosen);
 }
 
 void tile_widen_products(Job *job, Module *module, Function *kernel) {

@@ -1,6 +1,7 @@
 /* Builds the consumers of a specialised kernel. Each iteration of a pipelined loop waits for its
  * slot. It releases the slot of the iteration before, as soon as its products have read that.
  * A deferred product keeps its slot for one iteration more. */
+#include "compiler/tile/plan/products.h"
 #include "compiler/tile/schedule/consumer.h"
 #include "compiler/tile/schedule/deferral.h"
 #include "compiler/tile/schedule/roles.h"
@@ -74,7 +75,7 @@ static void begin_iteration(Role *role, const Op *loop, const Ring *ring) {
 static void start_leader(Role *role, const Op *op) {
     Rewriter *rewriter = role->rewriter;
     Value phase = role->takes_turns ? rewriter_read(rewriter, role->turn_phase) : NULL;
-    rewriter_copy(rewriter, op)->operands[3] = phase;
+    rewriter_copy(rewriter, op)->operands[TURN_SLOT] = phase;
     if (role->pending.deferral)
         pending_start(&role->pending, role->takes_turns);
     else

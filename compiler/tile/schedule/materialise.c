@@ -93,7 +93,7 @@ static void start_product(Pass *pass, const Op *op, Value *operands) {
                                                overwrites ? NULL : operands[2]);
     else
         operands[2] = rewriter_variable(rewriter, operands[2], &own->mma->layout);
-    Value start = rewriter_build(rewriter, OP_PRODUCT_START, TYPE(NONE), operands, 4);
+    Value start = rewriter_build(rewriter, OP_PRODUCT_START, TYPE(NONE), operands, TURN_SLOT + 1);
     start->flags = op->flags;
     start->immediate = overwrites;
     rewriter_plan_of(rewriter, start)->mma = own->mma;
@@ -106,7 +106,7 @@ static void start_product(Pass *pass, const Op *op, Value *operands) {
 static void materialise_product(Pass *pass, const Op *op) {
     Rewriter *rewriter = &pass->rewriter;
     const MmaPlan *mma = plan_of(pass->plan, op)->mma;
-    Value operands[5] = {[2] = rewriter_value(rewriter, op->operands[2])};
+    Value operands[TURN_SLOT + 1] = {[2] = rewriter_value(rewriter, op->operands[2])};
     for (int side = 0; side < mma->operand_count; side++)
         operands[mma_operand_slot(side)] = prepare_operand(pass, op, side);
     if (mma_is_asynchronous(mma)) {

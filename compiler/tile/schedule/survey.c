@@ -13,13 +13,23 @@ static const TensorMap *map_of(const Plan *plan, const Op *buffer) {
     return plan_of(plan, start->operands[1])->memory->map;
 }
 
+static bool is_read_through_descriptor(const Plan *plan, const Op *op, uint32_t index) {
+    if (op->code != OP_PRODUCT && op->code != OP_PRODUCT_START)
+        return false;
+    const MmaPlan *mma = plan_of(plan, op)->mma;
+    for (int side = 0; side < mma->operand_count; side++) {
+        if (mma_operand_slot(side) == (int)index)
+            return mma->operands[side].described;
+    }
+    return false;
+}
+
 static void note_reads(const Plan *plan, const Op *op, LoopSurvey *survey) {
-    bool is_product = op->code == OP_PRODUCT || op->code == OP_PRODUCT_START;
     for (uint32_t index = 0; index < op->operand_count; index++) {
         const Op *tile = op->operands[index];
         if (!tile || tile->code != OP_SLOT_READ || !op_is_ring_buffer(tile->operands[0]))
             continue;
-        if (!is_product || index >= 2 || !plan_of(plan, op)->mma->operands[index].described) {
+        if (!is_read_through_descriptor(plan, op, index)) {
             survey->has_thread_reads = true;
             continue;
         }

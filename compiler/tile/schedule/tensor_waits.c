@@ -38,9 +38,9 @@ bool tensor_access_is_repeated(const Plan *plan, const Op *op) {
 }
 
 /* The product's sums, and what it reads of shared memory, must outlast the iteration. */
-static bool can_outlast(const Op *loop, const Op *start) {
-    for (int side = 0; side < 2; side++) {
-        const Op *tile = start->operands[side];
+static bool can_outlast(const Plan *plan, const Op *loop, const Op *start) {
+    for (int side = 0; side < plan_of(plan, start)->mma->operand_count; side++) {
+        const Op *tile = start->operands[mma_operand_slot(side)];
         if (tile->code == OP_SLOT_READ && loop_holds(loop, tile) &&
             !op_is_ring_buffer(tile->operands[0]))
             return false;
@@ -81,7 +81,7 @@ bool tensor_wait_is_needed(const Plan *plan, const Op *wait) {
     const Op *loop = region_innermost_loop(wait->parent);
     uint32_t own = plan_of(plan, wait)->position;
     const Op *start = plan->ops.items[own - 1];
-    if (!ring_of_loop(plan, loop) || !can_outlast(loop, start))
+    if (!ring_of_loop(plan, loop) || !can_outlast(plan, loop, start))
         return true;
     const ValuePlan *span = plan_of(plan, loop);
     bool runs_whole_body = !may_skip(plan, loop);

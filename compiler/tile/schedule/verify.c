@@ -5,6 +5,7 @@
  * exits under it are not taken. A pipelined loop is played for long enough to go twice around its
  * ring. */
 #include "compiler/tile/plan/buffers.h"
+#include "compiler/tile/plan/products.h"
 #include "compiler/tile/plan/roles.h"
 #include "compiler/tile/plan/stages.h"
 #include "compiler/tile/schedule/schedule.h"
@@ -132,11 +133,12 @@ static void read_slot(Play *play, const Op *op) {
 }
 
 static void start_product(Play *play, const Op *op) {
-    require(play, op, !op->operands[3] || !play->role.has_turn, "waits for a turn that it has");
-    play->role.has_turn |= op->operands[3] != NULL;
+    require(play, op, !op->operands[TURN_SLOT] || !play->role.has_turn,
+            "waits for a turn that it has");
+    play->role.has_turn |= op->operands[TURN_SLOT] != NULL;
     known_of(play, op->operands[2])->product = ++play->products_started;
-    for (int side = 0; side < 2; side++) {
-        const Op *tile = op->operands[side];
+    for (int side = 0; side < plan_of(play->plan, op)->mma->operand_count; side++) {
+        const Op *tile = op->operands[mma_operand_slot(side)];
         if (tile->code == OP_VARIABLE)
             known_of(play, tile)->product = play->products_started;
         if (tile->code != OP_SLOT_READ)

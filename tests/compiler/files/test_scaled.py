@@ -14,15 +14,13 @@ from files.checking import check_outcome
 from files.directives import read_test
 
 FOLDER = Path(__file__).with_name("scaled")
-TARGETS = ["sm_120a"]
+TARGETS = ["sm_120a", "sm_100a"]
+# The last release of a ring that is not filled again orders no memory, so may be relaxed.
+ALL = r"^(?!.* as mbarrier\S*relaxed)"
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(
-    "name", ["mxfp8_ring", pytest.param("nvfp4_interleaved", marks=pytest.mark.long)]
-)
-def test_ring_needs_all_its_synchronisation(connection, name, target):
-    """The last release of a ring that is not filled again orders no memory, so may be relaxed."""
+def launcher(connection, name, target):
+    """The file's PTX, which is right under several schedules, and what runs a mutant of that."""
     test = read_test(FOLDER / f"{name}.kir")
     reply = compile_kernel(connection, test.path, target)
     for seed in range(1, 4):
@@ -34,8 +32,63 @@ def test_ring_needs_all_its_synchronisation(connection, name, target):
         for run in test.runs:
             simulate(reply | {"output": ptx.encode()}, list(run.arguments.values()), 2)
 
-    alive = survivors(reply["output"].decode(), launch, only=r"^(?!.* as mbarrier\S*relaxed)")
+    return reply["output"].decode(), launch
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "only"),
+    [
+        ("mxfp8_ring", "sm_120a", ALL),
+        ("mxfp8_ring", "sm_100a", r"^(?!.* as mbarrier\S*relaxed|.*: bar\.warp)"),
+        pytest.param("nvfp4_interleaved", "sm_120a", ALL, marks=pytest.mark.long),
+        pytest.param("nvfp4_interleaved", "sm_100a", r"tcgen05|fence", marks=pytest.mark.long),
+        pytest.param("pair", "sm_100a", r"tcgen05", marks=pytest.mark.long),
+    ],
+    ids=lambda each: each if each.isidentifier() else "",
+)
+def test_ring_needs_its_synchronisation(connection, name, target, only):
+    """On sm_100a the last two never fill their ring by threads twice, so that code is left out."""
+    alive = survivors(*launcher(connection, name, target), only=only)
     assert not alive, "\n".join(map(repr, alive))
+
+
+def test_scales_from_threads_need_a_fence_a_barrier_and_a_wait(connection):
+    """The copy to tensor memory follows their stores, and ends before they are stored again."""
+    ptx, launch = launcher(connection, "turned_scales", "sm_100a")
+    lines = ptx.splitlines()
+    copy = next(number for number, line in enumerate(lines) if "tcgen05.cp" in line)
+    store = max(number for number in range(copy) if "st.shared" in lines[number])
+    wait = next(number for number in range(copy, len(lines)) if "try_wait" in lines[number])
+    between = "|".join(str(number + 1) for number in range(store, wait + 1))
+    alive = survivors(ptx, launch, only=rf"^line ({between}):(?!.*relaxed)")
+    assert not alive, "\n".join(map(repr, alive))
+
+
+@pytest.mark.parametrize(
+    ("edit", "options", "remark"),
+    [
+        (("", ""), {"disable": ["scaled-mma"]}, "that takes scaled-mma"),
+        (("", ""), {"disable": ["tcgen05"]}, "that takes scaled-mma"),
+        (("i32) {", "i32) hints=[{warps=16}] {"), {}, "it takes 4 or 8 warps"),
+    ],
+)
+def test_product_without_tcgen05_is_widened(connection, edit, options, remark):
+    """Only the plan finds the last, and sm_100 has no mma.sync with scales to fall back on."""
+    test = read_test(FOLDER / "mxfp8_ring.kir")
+    source = test.path.read_text().replace(*edit)
+    reply = compile_kernel(connection, source, "sm_100a", remarks=True, **options)
+    assert b"block_scale" not in reply["output"]
+    assert f"widens its factors to 16 bits: {remark}" in reply["report"]
+    run = test.runs[1]
+    check_outcome(run, simulate(reply, list(run.arguments.values())), None, remark)
+
+
+@pytest.mark.parametrize("name", ["mxfp8_ring", "nvfp4_interleaved", "turned_scales"])
+def test_scales_along_k_leave_the_loop_to_an_issuer(connection, name):
+    reply = compile_kernel(connection, FOLDER / f"{name}.kir", "sm_100a", remarks=True)
+    is_turned = name == "turned_scales"
+    assert (reply["kernels"][0]["block"][0] % 128 == 32) != is_turned
+    assert ("right scales pass through registers" in reply["report"]) == is_turned
 
 
 @pytest.fixture(scope="module")

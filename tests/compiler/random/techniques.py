@@ -27,6 +27,7 @@ TECHNIQUES = {
     "a left operand in tensor memory": r"tcgen05\.mma\S* \[%r\d+\], \[",
     "products by warpgroup": r"bar\.sync %r",
     "an issuer": r"\.reqntid (288|416)",
+    "scales in tensor memory": r"tcgen05\.cp",
     "pairs": r"cta_group::2",
     "local memory": r"\bst\.local",
 }

@@ -10,7 +10,7 @@ SLICE = 100
 BATCH = 20
 # These programs take longer, so there are fewer of them.
 SHORT_SLICES = {"clusters": 40, "streams": 60, "attention": 40, "scaled": 20}
-SHORT_SLICES |= {"pairs": 20, "tall-attention": 20}
+SHORT_SLICES |= {"pairs": 20, "tall-attention": 20, "scaled-clusters": 20}
 BATCHES = [
     (kind, first) for kind in WRITERS for first in range(0, SHORT_SLICES.get(kind, SLICE), BATCH)
 ]
@@ -54,6 +54,7 @@ def test_a_seed_gives_one_program(kind):
         ("products", "sm_90a", "wgmma"),
         ("products", "sm_120a", "TMA"),
         ("scaled", "sm_120a", "block scales"),
+        ("scaled", "sm_100a", "scales in tensor memory"),
         ("clusters", "sm_90a", "multicast"),
         ("products", "sm_100a", "tcgen05"),
         ("streams", "sm_80", "pipelined cp.async"),

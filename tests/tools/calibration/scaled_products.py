@@ -61,7 +61,7 @@ class ScaledProduct:
     def twin(self) -> str:
         return "scaled_twins." + ("by_maps" if self.is_interleaved else "by_pointers")
 
-    def case(self, iterations: int = 8) -> Case:
+    def case(self, iterations: int = 12) -> Case:
         """The result has two tiles, and is ragged both ways."""
         m, n, row_bytes = self.tile
         *kinds, scale_kind, run = FORMATS[self.format]

@@ -7,6 +7,7 @@ from generator.blackwell import PairsWriter, TallAttentionWriter
 from generator.clusters import ClusterWriter
 from generator.expr import ExprWriter
 from generator.scaled import ScaledWriter
+from generator.scaled_clusters import ScaledClusterWriter
 from generator.streams import StreamsWriter
 from generator.thread import ThreadWriter
 from generator.tile import ProductsWriter, TileWriter
@@ -20,6 +21,7 @@ WRITERS = {
     "streams": StreamsWriter,
     "attention": AttentionWriter,
     "scaled": ScaledWriter,
+    "scaled-clusters": ScaledClusterWriter,
     "pairs": PairsWriter,
     "tall-attention": TallAttentionWriter,
 }

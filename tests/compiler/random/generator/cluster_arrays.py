@@ -39,6 +39,7 @@ class ArrayWriter(Writer):
     level = "tile"
     oddity = 1  # scales the chance of everything that a plain matmul does not have
     index_type = "i32"
+    is_whole = False  # whether the next arrays end where a tile does
 
     def odd(self, probability):
         return self.chance(probability * self.oddity)
@@ -60,6 +61,7 @@ class ArrayWriter(Writer):
                 axis.step = self.rng.choice([axis.length // 2, axis.length * 2])
             whole = axis.step * (axis.tiles - 1) + axis.length
             missing = self.rng.randrange(axis.length) if self.chance(0.4) else 0
+            missing *= not self.is_whole
             axis.extent = whole - (missing if self.chance(0.4) else missing // unit * unit)
             axis.stride = size
             if not is_output and axis is not axes[-1] and self.odd(0.05):
@@ -68,12 +70,15 @@ class ArrayWriter(Writer):
             size += -size % vector + vector * self.rng.choice([0, 0, 1, 3])
         return size
 
+    def stores_transposed(self, is_output):
+        return self.chance(0.2 if is_output else 0.4)
+
     def array(self, element, sizes, is_output=False, group=None):
         """`sizes` has the length and the number of the tiles along each axis. With a `group`,
         which is 0 or 1, there are two such arrays, and that chooses one."""
         axes = [Axis(*size) for size in sizes]
         order = list(range(len(axes)))
-        if len(axes) > 1 and self.chance(0.2 if is_output else 0.4):
+        if len(axes) > 1 and self.stores_transposed(is_output):
             order[-2:] = order[-1], order[-2]
         spare = [Axis(1, 2) for _ in range(self.rng.choice([0, 0, 0, 1, 5 - len(axes)]))]
         vector = 1 if self.odd(0.03) else VECTOR_BYTES // bytes_of(element)

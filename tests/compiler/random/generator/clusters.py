@@ -28,13 +28,10 @@ class ClusterWriter(ArrayWriter):
         rng = self.rng
         self.oddity = rng.choice([0, 0.5, 1, 2])
         self.index_type = rng.choice(["i32", "i32", "i64"])
-        self.element = rng.choice(OPERAND_TYPES)
-        self.sum_type = "i32" if self.element == "i8" else "f32"
+        self.choose_types()
         blocks = rng.choice([2, 2, 2, 4, 4, 8])
         self.choose_launch(blocks)
-        self.shape = rng.choice(self.shapes[blocks])
-        if self.odd(0.15):
-            self.shape = (rng.choice([1, 2, 4]), 64, rng.choice([32, 64]))
+        self.shape = self.choose_shape(blocks)
         self.sizes = [(length, rng.choice([1, 1, 2])) for length in self.shape]
         self.preamble, self.lines = self.lines, []
         with self.each_tile():
@@ -46,6 +43,19 @@ class ClusterWriter(ArrayWriter):
         if self.chance(0.2):
             self.program.options["grid"] = list(self.program.grid)
         return self.program
+
+    def choose_types(self):
+        self.element = self.rng.choice(OPERAND_TYPES)
+        self.sum_type = "i32" if self.element == "i8" else "f32"
+
+    def choose_shape(self, blocks):
+        shape = self.rng.choice(self.shapes[blocks])
+        if self.odd(0.15):
+            return (self.rng.choice([1, 2, 4]), 64, self.rng.choice([32, 64]))
+        return shape
+
+    def choose_depth(self):
+        return self.rng.choice([32, 32, 64, 128]) // bytes_of(self.element)
 
     def choose_launch(self, blocks):
         hints = f"cluster_blocks={blocks}"
@@ -167,7 +177,7 @@ class ClusterWriter(ArrayWriter):
 
     def product_loop(self, initial):
         count = self.rng.choice([1, 3, 7, 8, 9, 13])
-        depth = (self.rng.choice([32, 32, 64, 128]) // bytes_of(self.element), count)
+        depth = (self.choose_depth(), count)
         queries = None
         if self.odd(0.2):
             zero = self.let("constant 0 : i32", "i32")
