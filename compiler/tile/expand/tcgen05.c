@@ -40,9 +40,9 @@ static uint32_t operand_type(const Op *op, const MmaPlan *mma, int side) {
     Scalar input = mma->operands[side].element;
     if (input == SCALAR_I8)
         return !(op->flags & (side ? FLAG_UNSIGNED_RIGHT : FLAG_UNSIGNED));
-    return input == SCALAR_TF32
-               ? 2
-               : input == SCALAR_BF16 || input == SCALAR_F8E5M2 || input == SCALAR_F4E2M1;
+    if (input == SCALAR_F4E2M1)
+        return scaled_is_padded(mma, side) ? 5 : 1;
+    return input == SCALAR_TF32 ? 2 : input == SCALAR_BF16 || input == SCALAR_F8E5M2;
 }
 
 /* The bits of the sum that one instruction covers. */

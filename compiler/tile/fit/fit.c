@@ -20,6 +20,8 @@
 #define ATTEMPT_BUDGET_OPS 400000u
 #define FEWEST_ATTEMPTS 8u
 #define MOST_ATTEMPTS 256u
+/* Half of a sum of 128x128 would load too much for what it multiplies. */
+#define WHOLE_SUM_BITS 14
 /* The most that every chip with clusters can launch. */
 #define MOST_CLUSTER_BLOCKS 8u
 
@@ -116,7 +118,8 @@ static int count_strip_bits(const Strips *strips, const Op *tile, uint32_t block
     return bits;
 }
 
-static bool cut_into_strips(Fit *fit, uint32_t blocks, bool may_recompute) {
+/* `complaint` is what the remark says of the tile. */
+static bool cut_because(Fit *fit, uint32_t blocks, bool may_recompute, const char *complaint) {
     const Plan *plan = fit->plan;
     Job *job = fit->job;
     bool *is_tried = SCRATCH_ARRAY(job, bool, plan->function->value_count);
@@ -132,9 +135,8 @@ static bool cut_into_strips(Fit *fit, uint32_t blocks, bool may_recompute) {
             continue;
         int bits = count_strip_bits(&strips, tile, blocks);
         job->remarks.count = fit->remark_count;
-        job_remark(job, tile->location,
-                   "the %s does not fit the registers, and is made in %d strips%s",
-                   type_name(job, tile->type), 1 << bits,
+        job_remark(job, tile->location, "the %s %s, and is made in %d strips%s",
+                   type_name(job, tile->type), complaint, 1 << bits,
                    strips.recomputes ? ", more than once; a smaller tile would spare that" : "");
         fit->remark_count = job->remarks.count;
         strips_build(&strips, fit->module, fit->kernel, bits);
@@ -144,6 +146,10 @@ static bool cut_into_strips(Fit *fit, uint32_t blocks, bool may_recompute) {
         return true;
     }
     return false;
+}
+
+static bool cut_into_strips(Fit *fit, uint32_t blocks, bool may_recompute) {
+    return cut_because(fit, blocks, may_recompute, "does not fit the registers");
 }
 
 static bool lower_occupancy(Fit *fit) {
@@ -259,6 +265,20 @@ static bool fit_pairs(Fit *fit) {
         return false;
     fit->limits.has_pairs = false;
     return true;
+}
+
+/* With one stage, no load runs beside a product. Scales keep a loop from taking a shorter K, so a
+ * large sum is halved instead. */
+static bool make_room_for_stages(Fit *fit) {
+    const Plan *plan = fit->plan;
+    if (!plan->roles || plan->roles->stages > 1)
+        return false;
+    FOR_EACH_OP(op, plan->roles->rings.items[0]->loop->regions) {
+        if (op->code == OP_MMA && plan_of(plan, op)->mma->scaled &&
+            tile_bits(op->type) > WHOLE_SUM_BITS)
+            return cut_because(fit, 1, false, "leaves shared memory only one stage");
+    }
+    return false;
 }
 
 /* Where only tcgen05 takes scales, a product that has lost it is planned for an mma.sync that the
@@ -382,7 +402,7 @@ Plan tile_fit(Job *job, Module *module, Function *kernel) {
     do
         make_plan(&fit);
     while (fit_tensor_memory(&fit) || fit_registers(&fit) || fit_shared(&fit) || fit_pairs(&fit) ||
-           widen_scaled_products(&fit));
+           make_room_for_stages(&fit) || widen_scaled_products(&fit));
     if (!fits(&plan, 1))
         report_misfit(&fit);
     else

@@ -207,6 +207,19 @@ static BitMap map_of_field(const BitMap *map, Field field) {
     return bitmap_compose(&part, map);
 }
 
+/* K's lowest bit chooses within a byte. A bit that the root lacks holds the gap's place. */
+static SharedLayout padded_layout(const MmaOperand *operand, const BitMap *across,
+                                  const BitMap *batch) {
+    Bit gap = (Bit)tile_bits(operand->root->type);
+    BitMap along_k = operand->from_k;
+    memmove(along_k.to, along_k.to + 1, PADDED_RUN_BITS * sizeof(Bit));
+    along_k.to[PADDED_RUN_BITS] = gap;
+    SharedLayout shared = swizzle_for_descriptor(0, &along_k, across, batch);
+    shared.column[gap] = 0;
+    shared.vector_bits = PADDED_RUN_BITS;
+    return shared;
+}
+
 void mma_describe_operand(const Plan *plan, MmaPlan *mma, int side, bool is_k_major) {
     MmaOperand *operand = &mma->operands[side];
     int batch_first = mma->rows.first + mma->rows.count;
@@ -218,9 +231,12 @@ void mma_describe_operand(const Plan *plan, MmaPlan *mma, int side, bool is_k_ma
     }
     BitMap batch =
         map_of_field(&operand->from_result, (Field){batch_first, INDEX_BITS - batch_first});
-    SharedLayout shared = swizzle_for_descriptor(element_log2(operand->root->type),
-                                                 is_k_major ? &operand->from_k : &across,
-                                                 is_k_major ? &across : &operand->from_k, &batch);
+    SharedLayout shared =
+        scaled_is_padded(mma, side)
+            ? padded_layout(operand, &across, &batch)
+            : swizzle_for_descriptor(element_log2(operand->root->type),
+                                     is_k_major ? &operand->from_k : &across,
+                                     is_k_major ? &across : &operand->from_k, &batch);
     operand->described = job_copy(plan->job, &shared, 1, sizeof(shared));
     operand->is_k_major = is_k_major;
 }
@@ -235,9 +251,13 @@ static bool needs_promotion(const Op *op, const MmaPlan *mma) {
 }
 
 static bool has_broadcast_operand(const Op *op, const MmaPlan *mma) {
-    int pair_bits = mma->scaled ? mma->scaled->pair_bits : 0;
-    return tile_bits(mma->operands[0].root->type) + pair_bits != tile_bits(op->operands[0]->type) ||
-           tile_bits(mma->operands[1].root->type) + pair_bits != tile_bits(op->operands[1]->type);
+    for (int side = 0; side < 2; side++) {
+        const MmaOperand *operand = &mma->operands[side];
+        int pair_bits = operand->element == SCALAR_F4E2M1;
+        if (tile_bits(operand->root->type) + pair_bits != tile_bits(op->operands[side]->type))
+            return true;
+    }
+    return false;
 }
 
 /* Why the product cannot use wgmma and what to change, or null if it can. */

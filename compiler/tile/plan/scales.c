@@ -25,19 +25,19 @@ static const ScaledFormat formats[] = {
      "mxf4nvf4.block_scale.block16"},
 };
 
-const ScaledFormat *scaled_format_find(const Job *job, Type factor, Type scale, int run_bits) {
-    int pair_bits = type_bits(factor) == 4;
-    for (size_t index = 0; job_has(job, FEATURE_SCALED_MMA) && index < COUNT_OF(formats); index++) {
+int scaled_run_bits(const Value *operands) {
+    return tile_bits(operands[0]->type) - tile_bits(operands[3]->type);
+}
+
+const ScaledFormat *scaled_format_find(const Value *operands) {
+    int pair_bits = type_bits(operands[0]->type) == 4 && type_bits(operands[1]->type) == 4;
+    for (size_t index = 0; index < COUNT_OF(formats); index++) {
         const ScaledFormat *format = &formats[index];
-        if (format->pair_bits == pair_bits && format->scale == scale->scalar &&
-            format->run_bits + pair_bits <= run_bits)
+        if (format->pair_bits == pair_bits && format->scale == operands[3]->type->scalar &&
+            format->run_bits + pair_bits <= scaled_run_bits(operands))
             return format;
     }
     return NULL;
-}
-
-int scaled_run_bits(const Op *op) {
-    return tile_bits(op->operands[0]->type) - tile_bits(op->operands[3]->type);
 }
 
 /* Whether the op leaves every byte as it is. */
@@ -73,8 +73,7 @@ static BitMap counted_in_bytes(const BitMap *from_k, int first, int lowest) {
 }
 
 void scaled_trace_operands(const Plan *plan, const Op *op, MmaPlan *mma) {
-    mma->scaled = scaled_format_find(plan->job, op->operands[0]->type, op->operands[3]->type,
-                                     scaled_run_bits(op));
+    mma->scaled = scaled_format_find(op->operands);
     int pair_bits = mma->scaled->pair_bits;
     mma->k_bits -= pair_bits;
     mma->operand_count = MOST_MMA_OPERANDS;

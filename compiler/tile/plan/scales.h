@@ -9,7 +9,10 @@
  *     nvfp4    e2m1      e4m3     16 elements,  8 bytes
  *
  * The plan sees only bytes. It counts K in them, and traces a factor of e2m1 back to the tile of
- * bytes that holds its neighbours along K in pairs. */
+ * bytes that holds its neighbours along K in pairs.
+ *
+ * tcgen05 also takes e2m1 beside fp8, in the format of mxfp8. Such a factor is *padded*: a gap of 8
+ * bytes follows each 8 in shared memory, so that K has as many bytes as in the other factor. */
 #ifndef KILN_TILE_PLAN_SCALES_H
 #define KILN_TILE_PLAN_SCALES_H
 
@@ -17,6 +20,8 @@
 
 /* Of the bytes along K that one instruction covers. */
 #define SCALED_STEP_BITS 5
+/* Of the bytes between the gaps of a padded factor. */
+#define PADDED_RUN_BITS 3
 
 struct ScaledFormat {
     int pair_bits; /* 1 where a byte holds two elements */
@@ -32,12 +37,15 @@ static inline bool scales_need_tensor_memory(const Job *job) {
     return job->target->features & FEATURE_TCGEN05;
 }
 
-/* Null if no instruction of the target takes these factors and scales. A longer run than the
- * format's will do, since its scale can be repeated. */
-const ScaledFormat *scaled_format_find(const Job *job, Type factor, Type scale, int run_bits);
+static inline bool scaled_is_padded(const MmaPlan *mma, int side) {
+    return mma->operands[side].element == SCALAR_F4E2M1 && !mma->scaled->pair_bits;
+}
 
-/* Of a product with scales. */
-int scaled_run_bits(const Op *op);
+/* For the five operands of a product with scales. Null if no instruction takes them. A longer run
+ * than the format's will do, since its scale can be repeated. */
+const ScaledFormat *scaled_format_find(const Value *operands);
+/* Of the elements that share a scale. */
+int scaled_run_bits(const Value *operands);
 
 /* Fills in the format, the length of K and all four operands. */
 void scaled_trace_operands(const Plan *plan, const Op *op, MmaPlan *mma);

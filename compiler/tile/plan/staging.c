@@ -195,19 +195,9 @@ static bool is_held_along_k(const Plan *plan, const MmaPlan *mma) {
            layout->reg[0] != operand->from_result.to[mma->rows.first];
 }
 
-static void plan_described_factor(const Plan *plan, const Op *op, int side, const Layout *whole) {
-    MmaPlan *mma = plan_of(plan, op)->mma;
-    MmaOperand *operand = &mma->operands[side];
-    if (load_can_be_staged(plan, operand->root))
-        stage_for_descriptor(plan, mma, side);
-    plan_detour(plan, mma, side, whole);
-    if (mma->kind == MMA_TENSOR && !operand->described && !suits_tensor_memory(plan, op, whole))
-        mma_describe_operand(plan, mma, side, is_held_along_k(plan, mma));
-}
-
-/* Copies put scales in their places if four or more are adjacent in both memories, as are those of
- * a row. Such a copy may be shorter than the load alone would allow. */
-static void stage_scales(const Plan *plan, MmaOperand *operand) {
+/* Scales and padded factors have short runs of adjacent bytes in shared memory. A load is staged
+ * in their layout if it can copy four bytes or more at a time. */
+static void stage_in_short_copies(const Plan *plan, MmaOperand *operand) {
     MemoryPlan *memory = plan_of(plan, operand->root)->memory;
     int bits = 0;
     while (bits < memory_copy_bits(memory) &&
@@ -223,6 +213,21 @@ static void stage_scales(const Plan *plan, MmaOperand *operand) {
         operand->described = memory->staged;
         memory->is_described = true;
     }
+}
+
+static void plan_described_factor(const Plan *plan, const Op *op, int side, const Layout *whole) {
+    MmaPlan *mma = plan_of(plan, op)->mma;
+    MmaOperand *operand = &mma->operands[side];
+    bool is_padded = scaled_is_padded(mma, side);
+    if (is_padded)
+        mma_describe_operand(plan, mma, side, true);
+    if (load_can_be_staged(plan, operand->root) && is_padded)
+        stage_in_short_copies(plan, operand);
+    else if (load_can_be_staged(plan, operand->root))
+        stage_for_descriptor(plan, mma, side);
+    plan_detour(plan, mma, side, whole);
+    if (mma->kind == MMA_TENSOR && !operand->described && !suits_tensor_memory(plan, op, whole))
+        mma_describe_operand(plan, mma, side, is_held_along_k(plan, mma));
 }
 
 /* Writes a layout in the order of its addresses, a word for each thread. */
@@ -243,7 +248,7 @@ static void plan_described_scales(const Plan *plan, const Op *op, int side) {
     MmaOperand *operand = &plan_of(plan, op)->mma->operands[side];
     const Op *root = operand->root;
     if (load_can_be_staged(plan, root))
-        stage_scales(plan, operand);
+        stage_in_short_copies(plan, operand);
     bool has_arrived =
         op_is_load(root) && plan_of(plan, root)->memory->staged == operand->described;
     if (has_arrived || !plan_of(plan, op)->loop_depth || loop_between(root, op))

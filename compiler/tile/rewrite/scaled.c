@@ -32,7 +32,7 @@ const char *scaled_obstacle(const Job *job, const Op *op) {
     if (k_bits - (type_bits(factor) == 4) < SCALED_STEP_BITS)
         return "the instructions take 32 bytes along K; use tiles with a longer K";
     const Op *scale = op->operands[3];
-    if (scale && !scaled_format_find(job, factor, scale->type, scaled_run_bits(op)))
+    if (scale && !scaled_format_find(op->operands))
         return "the instructions take a scale of e8m0 for 32 elements, or for fp4 one of e4m3 for "
                "16; use one of those";
     if (scale && scale->type->scalar == SCALAR_F8E4M3 &&
@@ -108,29 +108,31 @@ Value scaled_repeat(Builder *builder, Value scales, unsigned k_axis, int64_t cou
     return build_rearranged(builder, OP_RESHAPE, type, scales);
 }
 
-static Value scale_each_run(Builder *builder, Value scales, Type factor, unsigned k_axis) {
-    int run_bits = tile_bits(factor) - tile_bits(scales->type);
-    const ScaledFormat *format = scaled_format_find(builder->job, factor, scales->type, run_bits);
-    int spare_bits = run_bits - format->run_bits - format->pair_bits;
-    return spare_bits ? scaled_repeat(builder, scales, k_axis, 1 << spare_bits) : scales;
+/* The scaled instruction for fp4 is twice as fast as the one with no scales. */
+static Value unit_scales(Builder *builder, Type factor, unsigned k_axis) {
+    Type type = with_extent(builder->job, factor, TYPE(F8E8M0), k_axis, 1);
+    return build_constant(builder, type, UNIT_SCALE);
+}
+
+static Value prepare_fp4(Builder *builder, Value factor, unsigned side,
+                         const ScaledFormat *format) {
+    Job *job = builder->job;
+    if (format->pair_bits || scales_need_tensor_memory(job))
+        return pair_along_k(builder, factor, side);
+    return build_convert(builder, type_with_element(job, factor->type, TYPE(F8E4M3)), 0, factor);
 }
 
 void scaled_prepare(Builder *builder, Value *operands) {
-    Job *job = builder->job;
-    bool has_pairs = is_fp4(operands[0]) && is_fp4(operands[1]);
+    unsigned last_axis = operands[0]->type->rank - 1u;
+    for (unsigned side = 0; side < 2 && !operands[4]; side++)
+        operands[3 + side] = unit_scales(builder, operands[side]->type, last_axis - side);
+    const ScaledFormat *format = scaled_format_find(operands);
+    int spare_bits = scaled_run_bits(operands) - format->run_bits - format->pair_bits;
     for (unsigned side = 0; side < 2; side++) {
-        Type type = operands[side]->type;
-        unsigned k_axis = type->rank - 1 - side;
-        /* The scaled instruction for fp4 is twice as fast as the one with no scales. */
-        if (!operands[3 + side])
-            operands[3 + side] = build_constant(
-                builder, with_extent(job, type, TYPE(F8E8M0), k_axis, 1), UNIT_SCALE);
-        if (has_pairs)
-            operands[side] = pair_along_k(builder, operands[side], side);
-        else if (is_fp4(operands[side]))
-            operands[side] = build_convert(builder, type_with_element(job, type, TYPE(F8E4M3)), 0,
-                                           operands[side]);
-        operands[3 + side] =
-            scale_each_run(builder, operands[3 + side], operands[side]->type, k_axis);
+        if (is_fp4(operands[side]))
+            operands[side] = prepare_fp4(builder, operands[side], side, format);
+        if (spare_bits)
+            operands[3 + side] =
+                scaled_repeat(builder, operands[3 + side], last_axis - side, 1 << spare_bits);
     }
 }

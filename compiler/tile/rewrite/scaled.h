@@ -12,8 +12,9 @@ const char *scaled_obstacle(const Job *job, const Op *op);
 /* Each scale this many times along K. */
 Value scaled_repeat(Builder *builder, Value scales, unsigned k_axis, int64_t count);
 
-/* Replaces the product's five operands. Afterwards it has a scale for each run of its format, its
- * factors are equally wide, and one of fp4 is unpacked from bytes that hold neighbours along K. */
+/* Replaces the product's five operands. Afterwards it has a scale for each run of its format, and a
+ * factor of fp4 is unpacked from bytes that hold neighbours along K. mma.sync gets fp4 beside fp8
+ * as fp8. */
 void scaled_prepare(Builder *builder, Value *operands);
 
 #endif

@@ -175,11 +175,14 @@ class ClusterWriter(ArrayWriter):
                 return total
         return self.product(total, depth, step)
 
+    def attends(self):
+        return self.odd(0.2)
+
     def product_loop(self, initial):
         count = self.rng.choice([1, 3, 7, 8, 9, 13])
         depth = (self.choose_depth(), count)
         queries = None
-        if self.odd(0.2):
+        if self.attends():
             zero = self.let("constant 0 : i32", "i32")
             queries = self.operand_tile([self.sizes[-2], (32, 1)], [self.indices[-2], zero])
         stop = self.scalar(count)

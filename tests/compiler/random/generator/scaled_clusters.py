@@ -22,22 +22,33 @@ class ScaledClusterWriter(ClusterWriter):
         self.element, self.sum_type = self.rng.choice(["f8e4m3", "f8e5m2", "i8", "i8"]), "f32"
         is_nvfp4 = self.element == "i8" and self.chance(0.5)
         self.scale, self.run = ("f8e4m3", 16) if is_nvfp4 else ("f8e8m0", 32)
+        # Of fp8 beside fp4, which side is fp4.
+        self.narrow_side = self.rng.choice([None, None, 0, 1]) if self.element != "i8" else None
         self.is_interleaved = self.chance(0.7)
         self.oddity /= 2
 
     def choose_launch(self, blocks):
         super().choose_launch(blocks)
         self.program.target = self.rng.choice(TARGETS)
-        if blocks == 2 and self.chance(0.3):
+        # In attention on 256 rows, each of two warpgroups starts its own products.
+        self.is_tall = self.chance(0.1)
+        if self.is_tall:
+            self.program.attributes = "hints=[{warps=8}]"
+        elif blocks == 2 and self.chance(0.3):
             self.program.attributes = f"hints=[{{warps={self.rng.choice([4, 8])}}}]"
 
     def choose_shape(self, blocks):
+        if self.is_tall:
+            return (256, self.rng.choice([16, 32, 64]))
         if self.odd(0.15):
             return (self.rng.choice([1, 2]), 128, self.rng.choice([16, 64, 128]))
         return self.rng.choice(self.shapes[blocks])
 
     def choose_depth(self):
         return self.rng.choice([32, 64, 64, 128] if self.element == "i8" else [32, 64, *[128] * 6])
+
+    def attends(self):
+        return self.is_tall or super().attends()
 
     def stores_transposed(self, is_output):
         return self.odd(0.1)
@@ -80,8 +91,9 @@ class ScaledClusterWriter(ClusterWriter):
         return self.rearranged("reshape", line, (*pairs.shape[:-1], 2 * pairs.shape[-1]))
 
     def multiply(self, left, right, total):
-        if self.element == "i8":
+        if left.element == "i8":
             left = self.unpacked(left)
+        if right.element == "i8":
             right = self.transposed(self.unpacked(self.transposed(right)))
         runs = left.shape[-1] // self.run
         left_scales = self.scales(-2, total.shape[-2], runs)
@@ -89,9 +101,16 @@ class ScaledClusterWriter(ClusterWriter):
         text = f"mma {left}, {right}, {total} left_scale={left_scales} right_scale={right_scales}"
         return self.like(total, text)
 
+    def factor(self, side, depth, step):
+        """With K last."""
+        element, (length, count) = self.element, depth
+        if side == self.narrow_side:
+            element, length = "i8", length // 2
+        array = self.declared(element, [*self.sizes[:-2], self.sizes[side - 2], (length, count)])
+        return self.load(array, [*self.indices[:-2], self.indices[side - 2], step])
+
     def product(self, total, depth, step):
-        left = self.operand_tile([self.sizes[-2], depth], [self.indices[-2], step])
-        right = self.operand_tile([self.sizes[-1], depth], [self.indices[-1], step])
+        left, right = (self.factor(side, depth, step) for side in range(2))
         return self.multiply(left, self.transposed(right), total)
 
     def iteration(self, total, queries, depth, step):
