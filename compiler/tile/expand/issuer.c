@@ -44,7 +44,7 @@ void lower_sums_wait(Lowering *lowering, const Op *op) {
     wait_for_phase(lowering, barrier_of(lowering, sums_place(lowering, number), op->immediate),
                    build_immediate(builder, OP_AND, 0, round, 1));
     if (op->immediate)
-        tensor_fence_after_sync(lowering);
+        announce_tensor_event(lowering, GUARD_SIGNALLED, ALL_COLUMNS);
     else
         lowering->tensor.start = tensor_memory_start(lowering);
 }
@@ -59,7 +59,7 @@ void lower_sums_arrive(Lowering *lowering, const Op *op) {
                         is_paired ? blocks_among(lowering, 3, NULL) : NULL);
         return;
     }
-    tensor_fence_before_sync(lowering);
+    tensor_hand_over(lowering);
     add_instruction(lowering, "bar.warp.sync -1", 0);
     Value lane = build_immediate(builder, OP_AND, 0, lowering->thread_id, WARP_THREADS - 1);
     if (is_paired)

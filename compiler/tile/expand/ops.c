@@ -3,7 +3,6 @@
 
 #include "compiler/machine/machine.h"
 #include "compiler/tile/expand/hazards.h"
-#include "compiler/tile/expand/tensor_memory.h"
 #include "compiler/tile/expand/tiles.h"
 
 #define FIRST_DEPENDENT_LAUNCH_SM 90
@@ -195,8 +194,6 @@ void lower_op(Lowering *lowering, const Op *op) {
     default:
         lower_other(lowering, op);
     }
-    if (lowering->plan->tensor_memory)
-        tensor_memory_hand_over(lowering, op);
 }
 
 void lower_region(Lowering *lowering, const Region *region) {

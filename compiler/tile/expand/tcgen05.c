@@ -127,6 +127,13 @@ static uint32_t block_bits(const Plan *plan, const MmaPlan *mma) {
     return bits & ~field_mask(instruction_rows(mma)) & ~field_mask(instruction_columns(mma));
 }
 
+static Columns columns_of_product(const Op *op) {
+    Columns columns = columns_of(op->operands[2]->detail);
+    if (op->operands[0]->code == OP_TENSOR_VARIABLE)
+        columns |= columns_of(op->operands[0]->detail);
+    return columns;
+}
+
 void lower_tensor_product(Lowering *lowering, const Op *op) {
     const Plan *plan = lowering->plan;
     const MmaPlan *mma = plan_of(plan, op)->mma;
@@ -135,8 +142,9 @@ void lower_tensor_product(Lowering *lowering, const Op *op) {
         descriptors[side] = descriptor_of(lowering, op, side, plan->tensor_memory->is_by_warpgroup);
     announce_described(lowering, descriptors, mma->operand_count);
     announce_tensor_memory(lowering, HAZARD_WILL_WRITE);
+    announce_tensor_event(lowering, USE_BY_OTHERS, columns_of_product(op));
     Op *branch = begin_in_issuer(lowering);
-    tensor_fence_after_sync(lowering);
+    add_instruction(lowering, "tcgen05.fence::after_thread_sync", TCGEN05_VERSION);
     /* Made before a loop, each instruction's descriptors would hold registers all through it. */
     lowering->builder->hoist = false;
     for (int side = MMA_LEFT_SCALE; side < mma->operand_count; side++)
@@ -173,7 +181,7 @@ void lower_tensor_wait(Lowering *lowering, const Op *op) {
     Value phase = build_unary(builder, OP_GET, tensor->phase);
     wait_for_phase(lowering, tensor->done, phase);
     build_binary(builder, OP_SET, tensor->phase, build_immediate(builder, OP_XOR, 0, phase, 1));
-    tensor_fence_after_sync(lowering);
+    announce_tensor_event(lowering, GUARD_SIGNALLED, ALL_COLUMNS);
     announce_tensor_memory(lowering, HAZARD_READ);
     announce_buffers(lowering, HAZARD_READ, op);
 }

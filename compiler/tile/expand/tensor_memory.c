@@ -10,7 +10,6 @@
 #include "compiler/tile/expand/products.h"
 #include "compiler/tile/expand/tiles.h"
 #include "compiler/tile/expand/words.h"
-#include "compiler/tile/schedule/tensor_waits.h"
 
 /* Barrier 0 is the block's, and barrier 1 the consumers'. */
 #define FIRST_WARPGROUP_BARRIER 2
@@ -96,8 +95,7 @@ void tensor_memory_release(Lowering *lowering) {
     const TensorMemory *memory = lowering->plan->tensor_memory;
     if (!memory)
         return;
-    if (has_issuer(lowering->plan))
-        tensor_fence_before_sync(lowering);
+    tensor_hand_over(lowering);
     if (memory->is_paired) {
         add_instruction(lowering, "barrier.cluster.arrive", TCGEN05_VERSION);
         add_instruction(lowering, "barrier.cluster.wait", TCGEN05_VERSION);
@@ -109,17 +107,6 @@ void tensor_memory_release(Lowering *lowering) {
     add_with(lowering, tensor_instruction(lowering, "dealloc", ".sync.aligned.b32 $r0, $1"), inputs,
              2, NULL);
     build_end(builder, branch);
-}
-
-/* With an issuer, the fences stand at the two places where sums are handed over. */
-void tensor_memory_hand_over(Lowering *lowering, const Op *op) {
-    const Plan *plan = lowering->plan;
-    if (has_issuer(plan) || !op_touches_tensor_memory(plan, op) ||
-        tensor_access_is_repeated(plan, op))
-        return;
-    tensor_fence_before_sync(lowering);
-    /* A barrier within the op came before this fence, and so ordered nothing. */
-    announce_tensor_memory(lowering, HAZARD_READ);
 }
 
 /* The instructions that move one slice. Each takes a run of adjacent cells from every thread. */
@@ -186,8 +173,9 @@ static const char *move_template(Job *job, const Moves *moves, bool is_store) {
     return text.data;
 }
 
-static void finish_moves(Lowering *lowering, const char *wait) {
-    add_instruction(lowering, wait, TCGEN05_VERSION);
+/* The barrier that a product needs must follow the fence. */
+static void finish_moves(Lowering *lowering, const TensorTile *tile) {
+    announce_tensor_event(lowering, GUARD_ACCESSED, columns_of(tile));
     announce_tensor_memory(lowering, HAZARD_READ);
 }
 
@@ -196,6 +184,7 @@ Value *tensor_read(Lowering *lowering, const Copy *copy, Type type, const Slice 
     Moves moves = plan_moves(lowering, copy, type, slice);
     const char *template = move_template(lowering->job, &moves, false);
     Value *values = new_values(lowering, layout_registers(&slice->layout));
+    announce_tensor_event(lowering, USE_BY_THREADS, columns_of(moves.tile));
     for (uint32_t reg = 0; reg < layout_registers(&slice->layout); reg++) {
         uint32_t index = slice_constant(slice, reg);
         if (index & moves.run_mask)
@@ -208,7 +197,8 @@ Value *tensor_read(Lowering *lowering, const Copy *copy, Type type, const Slice 
             values[layout_register_of(&slice->layout, cell)] = run[word];
         }
     }
-    finish_moves(lowering, "tcgen05.wait::ld.sync.aligned");
+    add_instruction(lowering, "tcgen05.wait::ld.sync.aligned", TCGEN05_VERSION);
+    finish_moves(lowering, moves.tile);
     return values;
 }
 
@@ -234,23 +224,40 @@ static Copy copy_of(const Lowering *lowering, const Op *variable) {
                   .tensor_address = state_of(lowering, variable)->scalar};
 }
 
+/* Whether another warp may have had a cell of this tile, as part of another tile. */
+static bool cells_change_hands(const Plan *plan, const TensorTile *tile) {
+    if (!tensor_lanes_are_shared(plan) || has_issuer(plan))
+        return false;
+    for (uint32_t position = 0; position < plan->ops.count; position++) {
+        const Op *op = plan->ops.items[position];
+        if (op->code == OP_TENSOR_VARIABLE && op->detail != tile &&
+            (columns_of(op->detail) & columns_of(tile)))
+            return true;
+    }
+    return false;
+}
+
 /* A constant is the same few registers again and again. */
 static void lower_set(Lowering *lowering, const Op *op) {
     const Op *tile = op->operands[1];
     Type type = machine_type(tile->type);
     Copy copy = copy_of(lowering, op->operands[0]);
+    Columns columns = columns_of(copy.tensor_tile);
     bool is_first = plan_of(lowering->plan, op->operands[0])->position + 1 == lowering->position;
-    if (is_first && tensor_lanes_are_shared(lowering->plan) && !has_issuer(lowering->plan)) {
+    if (is_first && cells_change_hands(lowering->plan, copy.tensor_tile)) {
+        announce_tensor_event(lowering, USE_BY_OTHERS, columns);
         announce_tensor_memory(lowering, HAZARD_WILL_WRITE);
-        tensor_fence_after_sync(lowering);
+        announce_tensor_event(lowering, GUARD_SIGNALLED, ALL_COLUMNS);
     }
+    announce_tensor_event(lowering, USE_BY_THREADS, columns);
     int piece_bits = tile_scalar(lowering, tile) ? PIECE_BITS - 1 : PIECE_BITS;
     uint32_t bits = stream_piece_bits(&copy.slice.layout, piece_bits + 2 - element_log2(type));
     Pieces pieces = pieces_begin(lowering, &copy.slice.layout, bits, op);
     do
         write_piece(lowering, &copy, type, &pieces.slice, tile_get(lowering, tile, &pieces.slice));
     while (pieces_next(lowering, &pieces));
-    finish_moves(lowering, "tcgen05.wait::st.sync.aligned");
+    announce_tensor_event(lowering, GUARD_STORED, columns);
+    finish_moves(lowering, copy.tensor_tile);
 }
 
 static void lower_get(Lowering *lowering, const Op *op) {

@@ -6,15 +6,11 @@
 #include "compiler/tile/expand/hazards.h"
 #include "compiler/tile/plan/tensor_memory.h"
 
-#define TCGEN05_VERSION 86
-
 /* These run in all the threads that hold tiles: before their first op, and before they end. */
 void tensor_memory_reserve(Lowering *lowering);
 void tensor_memory_release(Lowering *lowering);
 /* The address of the block's columns, once they have been taken. */
 Value tensor_memory_start(Lowering *lowering);
-/* After each op: if it was the last of a run of accesses, lets a later barrier order them. */
-void tensor_memory_hand_over(Lowering *lowering, const Op *op);
 
 /* Whether an instruction is for one block or for a pair. */
 static inline const char *tensor_instruction(const Lowering *lowering, const char *name,
@@ -26,13 +22,22 @@ static inline const char *tensor_instruction(const Lowering *lowering, const cha
 /* Elements that are the thread's own: see layout_is_local. */
 Value *tensor_read(Lowering *lowering, const Copy *copy, Type type, const Slice *slice);
 
-/* tcgen05 keeps no order with a barrier or a signal, but for these fences on either side of it. */
-static inline void tensor_fence_before_sync(Lowering *lowering) {
-    add_instruction(lowering, "tcgen05.fence::before_thread_sync", TCGEN05_VERSION);
+static inline Columns columns_of(const TensorTile *tile) {
+    uint32_t first = tile->start / COLUMNS_PER_BIT;
+    uint32_t last = (tile->start + tile->columns - 1) / COLUMNS_PER_BIT;
+    return (ALL_COLUMNS << first) & (ALL_COLUMNS >> (63 - last));
 }
 
-static inline void tensor_fence_after_sync(Lowering *lowering) {
-    add_instruction(lowering, "tcgen05.fence::after_thread_sync", TCGEN05_VERSION);
+/* tcgen05 keeps no order with a barrier or a signal, but for fences on either side of it. Those,
+ * and the waits for stores, are placed from these events. */
+static inline void announce_tensor_event(Lowering *lowering, TensorEvent event, Columns columns) {
+    announce(lowering, (Hazard){HAZARD_TENSOR_EVENT, .event = event, .columns = columns});
+}
+
+/* Before a barrier or signal after which others may use any of the columns. */
+static inline void tensor_hand_over(Lowering *lowering) {
+    announce_tensor_event(lowering, GUARD_ACCESSED, ALL_COLUMNS);
+    announce_tensor_event(lowering, USE_BY_OTHERS, ALL_COLUMNS);
 }
 
 /* Each thread keeps to its own cells, so its accesses count as reads, and never meet another's.

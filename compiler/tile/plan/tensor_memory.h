@@ -17,6 +17,7 @@
 
 #include "compiler/tile/plan/products.h"
 
+#define TCGEN05_VERSION 86 /* of PTX */
 #define TENSOR_COLUMNS 512u
 #define TENSOR_LANE_BITS 7
 /* One instruction covers at most 256 columns. */

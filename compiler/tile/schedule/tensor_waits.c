@@ -17,26 +17,6 @@ bool op_touches_tensor_memory(const Plan *plan, const Op *op) {
     return false;
 }
 
-/* A new variable may need a barrier, where warps share lanes. */
-static bool parts_accesses(const Plan *plan, const Op *op) {
-    if (op->code == OP_TENSOR_VARIABLE)
-        return tensor_lanes_are_shared(plan);
-    return op->code == OP_PRODUCT_START || op->code == OP_PRODUCT_WAIT ||
-           (op_has(op, TRAIT_TERMINATOR) && op->code != OP_YIELD);
-}
-
-bool tensor_access_is_repeated(const Plan *plan, const Op *op) {
-    uint32_t end = plan_of(plan, op->parent->last)->position;
-    for (uint32_t position = plan_of(plan, op)->end + 1; position < end; position++) {
-        const Op *next = plan->ops.items[position];
-        if (parts_accesses(plan, next))
-            return false;
-        if (next->parent == op->parent && op_touches_tensor_memory(plan, next))
-            return true;
-    }
-    return false;
-}
-
 /* The product's sums, and what it reads of shared memory, must outlast the iteration. */
 static bool can_outlast(const Plan *plan, const Op *loop, const Op *start) {
     for (int side = 0; side < plan_of(plan, start)->mma->operand_count; side++) {

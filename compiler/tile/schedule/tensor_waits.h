@@ -10,8 +10,6 @@
 
 /* Whether threads read or write tensor memory at this op. */
 bool op_touches_tensor_memory(const Plan *plan, const Op *op);
-/* Whether they do so again after it, before any product or exit can follow. */
-bool tensor_access_is_repeated(const Plan *plan, const Op *op);
 /* For a `product_wait` of a materialised kernel with roles. A wait must follow the loop. */
 bool tensor_wait_is_needed(const Plan *plan, const Op *wait);
 

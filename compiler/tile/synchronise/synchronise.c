@@ -245,6 +245,8 @@ static void synchronise(const Plan *plan, Builder *builder, bool is_of_tensor_me
 /* Tensor memory comes second, since any barrier serves it, and its own may be narrower. */
 void tile_synchronise(const Plan *plan, Module *module, Function *kernel) {
     Builder *builder = builder_create(plan->job, module, kernel);
+    if (plan->tensor_memory)
+        settle_tensor_guards(plan->job, builder);
     synchronise(plan, builder, false);
     if (plan->tensor_memory)
         synchronise(plan, builder, true);
@@ -263,7 +265,9 @@ void describe_hazard(const void *job, const Op *op, Text *text) {
     if (op->code != OP_HAZARD)
         return;
     const Hazard *hazard = op->detail;
-    if (hazard->is_of_tensor_memory)
+    if (hazard->kind == HAZARD_TENSOR_EVENT)
+        text_add((Job *)job, text, tensor_event_name(hazard->event));
+    else if (hazard->is_of_tensor_memory)
         text_format((Job *)job, text, "%s tensor memory", kinds[hazard->kind]);
     else if (hazard->op)
         text_format((Job *)job, text, "%s %s", kinds[hazard->kind], op_name(hazard->op));

@@ -15,6 +15,7 @@
 #define KILN_TILE_SYNCHRONISE_SYNCHRONISE_H
 
 #include "compiler/tile/plan/buffers.h"
+#include "compiler/tile/synchronise/tensor_guards.h"
 
 typedef enum {
     /* Of shared memory. A copy starts to write long before it has written. */
@@ -26,6 +27,7 @@ typedef enum {
     HAZARD_ACCESS,
     HAZARD_JOIN,             /* of the op's operands */
     HAZARD_UNKNOWN_ACCESSES, /* that may have been made just now, as by a loop's last iteration */
+    HAZARD_TENSOR_EVENT,     /* see tensor_guards.h */
 } HazardKind;
 
 typedef struct {
@@ -40,6 +42,8 @@ typedef struct {
      * barriers for one warpgroup, with this number. */
     bool is_of_tensor_memory;
     Value warpgroup_barrier;
+    TensorEvent event;
+    Columns columns; /* of that event */
 } Hazard;
 
 /* A barrier for the threads that hold tiles: all the block's, but for a producer's. */
