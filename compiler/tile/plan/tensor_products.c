@@ -19,6 +19,9 @@ static const char *type_obstacle(const Plan *plan, const Op *op) {
         return "it takes sums of 32 bits; sum in f32";
     if (type_is_integer(input) && !has_integer_products(plan->job->target))
         return "only sm_100a and sm_110a have it for integers";
+    if (type_is_integer(input) &&
+        !(op->flags & FLAG_UNSIGNED) != !(op->flags & FLAG_UNSIGNED_RIGHT))
+        return "one factor is signed and the other is not";
     if (op->flags & FLAG_SATURATE)
         return "the sum saturates";
     if (k * type_bytes(input) < STEP_BYTES)
