@@ -34,8 +34,9 @@ struct Ring {
     const Op *outer; /* the loop around it, if the loads can run on into its iterations */
     const char *outer_obstacle; /* or else why they cannot, if there is such a loop */
     OpList loads;
-    uint32_t stage_bytes; /* one tile of each load */
-    int overlapped;       /* how many products could still run when the next iteration starts */
+    uint32_t stage_bytes;   /* one tile of each load */
+    int overlapped;         /* how many products could still run when the next iteration starts */
+    int slots_an_iteration; /* in the ring of a kernel with roles */
 
     /* Set by plan_allocation. With no stages, the loop is not pipelined. */
     int stages;

@@ -126,7 +126,7 @@ static uint32_t slot_bytes_of(const Plan *plan, const Op *load) {
 /* Where three whole stages cannot fit, an iteration takes several slots in turn. A new one begins
  * at each load that always runs and follows the last use of all those before it, as V follows K.
  * Returns the bytes of the largest. */
-static uint32_t split_into_slots(const Plan *plan, const Ring *ring) {
+static uint32_t split_into_slots(const Plan *plan, Ring *ring) {
     /* A lone warpgroup of tcgen05's consumers needs a second block beside it: see place_roles. */
     uint32_t budget_bytes = plan->shared_budget_bytes;
     if (plan->tensor_memory)
@@ -152,6 +152,7 @@ static uint32_t split_into_slots(const Plan *plan, const Ring *ring) {
         size_bytes = smaller(size_bytes + slot_bytes_of(plan, load), ring->stage_bytes);
         most_bytes = larger(most_bytes, size_bytes);
     }
+    ring->slots_an_iteration = slot_number + 1;
     return most_bytes;
 }
 
@@ -212,8 +213,7 @@ static bool has_early_exit(const Plan *plan, const Op *loop) {
 /* Returns the peers from which each iteration gets a part of some tile. */
 static uint32_t map_ring(const Plan *plan, Roles *roles, const Ring *ring, bool may_multicast) {
     uint32_t peers = 1;
-    const Op *last = ring->loads.items[ring->loads.count - 1];
-    may_multicast &= !has_early_exit(plan, ring->loop) && !plan_of(plan, last)->memory->slot_number;
+    may_multicast &= !has_early_exit(plan, ring->loop) && ring->slots_an_iteration == 1;
     for (uint32_t index = 0; index < ring->loads.count; index++) {
         const Op *load = ring->loads.items[index];
         bool always_runs = load->parent == ring->loop->regions;

@@ -63,9 +63,7 @@ int stages_for_roles(const Plan *plan) {
     int most = 0;
     for (uint32_t index = 0; index < plan->roles->rings.count; index++) {
         const Ring *ring = plan->roles->rings.items[index];
-        const Op *last = ring->loads.items[ring->loads.count - 1];
-        int slots = plan_of(plan, last)->memory->slot_number + 1;
-        most = larger(most, stages_asked(plan, ring, slots, usual));
+        most = larger(most, stages_asked(plan, ring, ring->slots_an_iteration, usual));
     }
     return smaller(most, MOST_STAGES);
 }

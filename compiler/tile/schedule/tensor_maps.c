@@ -24,7 +24,9 @@ static Value runs_longer(Rewriter *rewriter, const Op *loop, int iterations) {
  * the ring is filled again: by a longer loop, or by one that itself runs again. */
 static Value refills_ring(Rewriter *rewriter, const Op *loop) {
     Builder *builder = rewriter->builder;
-    Value refills = runs_longer(rewriter, loop, rewriter->source->roles->stages);
+    const Plan *plan = rewriter->source;
+    int iterations = plan->roles->stages / ring_of_loop(plan, loop)->slots_an_iteration;
+    Value refills = runs_longer(rewriter, loop, iterations);
     while (refills && (loop = region_innermost_loop(loop->parent))) {
         Value repeats = runs_longer(rewriter, loop, 1);
         refills = repeats ? build_binary(builder, OP_OR, refills, repeats) : NULL;
