@@ -24,9 +24,12 @@ static void reach_past(const Plan *plan, Pool *pool, const Buffer *buffer) {
         pool->needed_bytes = larger(pool->needed_bytes, end);
 }
 
-static uint32_t exchange_demand(const Pool *pool, const ValuePlan *op) {
-    uint32_t ample_bytes = smaller(op->exchange_bytes, AMPLE_EXCHANGE_BYTES);
-    return larger(op->least_exchange_bytes, pool->wants_ample_exchanges ? ample_bytes : 0);
+static uint32_t exchange_demand(const Plan *plan, const Pool *pool, const Op *op) {
+    const ValuePlan *own = plan_of(plan, op);
+    if (plan->roles && op == plan->roles->store)
+        return own->memory->least_exchange_bytes_with_buffer;
+    uint32_t ample_bytes = smaller(own->exchange_bytes, AMPLE_EXCHANGE_BYTES);
+    return larger(own->least_exchange_bytes, pool->wants_ample_exchanges ? ample_bytes : 0);
 }
 
 static bool take_buffer(Plan *plan, Pool *pool, Buffer *buffer) {
@@ -72,7 +75,7 @@ static void place_buffer(Plan *plan, Pool *pool, Buffer *buffer) {
 }
 
 static void place_op(Plan *plan, Pool *pool, uint32_t position) {
-    ValuePlan *op = plan_of(plan, plan->ops.items[position]);
+    const Op *op = plan->ops.items[position];
     pool_expire(plan, pool, position);
     for (; pool->next_buffer < plan->buffers.count; pool->next_buffer++) {
         Buffer *buffer = plan->buffers.items[pool->next_buffer];
@@ -80,9 +83,10 @@ static void place_op(Plan *plan, Pool *pool, uint32_t position) {
             break;
         place_buffer(plan, pool, buffer);
     }
-    if (!pool_has_room(plan, pool, exchange_demand(pool, op)))
-        pool_overflow(plan, pool, exchange_demand(pool, op));
-    op->room = pool_room(plan, pool);
+    uint32_t demand_bytes = exchange_demand(plan, pool, op);
+    if (!pool_has_room(plan, pool, demand_bytes))
+        pool_overflow(plan, pool, demand_bytes);
+    plan_of(plan, op)->room = pool_room(plan, pool);
 }
 
 static void place_loop(Plan *plan, Pool *pool, const Op *loop);

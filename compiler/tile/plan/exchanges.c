@@ -66,11 +66,11 @@ static void settle_access(const Plan *plan, const Op *op) {
     memory->chosen = memory->staged ? &memory->layout : memory_choose_layout(plan, op);
     const Op *stored = access_stored(op);
     bool is_streamed = stored && plan_of(plan, stored)->is_streamed;
-    if (is_streamed && !layout_equal(memory->chosen, plan_of(plan, stored)->layout)) {
+    bool exchanges_pieces =
+        is_streamed && !layout_equal(memory->chosen, plan_of(plan, stored)->layout);
+    if (exchanges_pieces) {
         Layout by_piece = stream_store_layout(plan, op);
         memory->chosen = job_copy(plan->job, &by_piece, 1, sizeof(by_piece));
-        int piece_bits = __builtin_popcount(stream_store_pieces(plan, op));
-        need_bits(plan, op, stored->type, tile_bits(stored->type) - piece_bits);
     }
     memory_report_ragged(plan, op);
     for (uint32_t index = 0; index < op->operand_count; index++) {
@@ -81,6 +81,11 @@ static void settle_access(const Plan *plan, const Op *op) {
         bool is_exchanged_last = is_streamed && op->operands[index] == stored;
         request(plan, op, op->operands[index],
                 is_exchanged_last ? plan_of(plan, stored)->layout : &mapped);
+    }
+    memory->least_exchange_bytes_with_buffer = value->least_exchange_bytes;
+    if (exchanges_pieces) {
+        int piece_bits = __builtin_popcount(stream_store_pieces(plan, op));
+        need_bits(plan, op, stored->type, tile_bits(stored->type) - piece_bits);
     }
     if (memory->staged || !access_result_is_used(plan, op))
         return;

@@ -17,6 +17,8 @@ struct MemoryPlan {
     /* A staged load is copied straight to shared memory, in this layout. TMA stores from it. */
     const SharedLayout *staged;
     Buffer *buffer;
+    /* What a store still needs if it goes through that buffer, which takes any layout. */
+    uint32_t least_exchange_bytes_with_buffer;
     /* In a pair, the index bit that the block's rank gives: its buffer holds half of the tile. */
     uint32_t half_mask;
     TensorMap *map;    /* through which TMA may copy it, or null */

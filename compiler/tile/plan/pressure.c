@@ -6,7 +6,7 @@
 #include "compiler/tile/plan/tensor_memory.h"
 
 /* For addresses, counters and the ops in flight. A math function in a loop of products also keeps
- * that loop's addresses and masks alive. */
+ * that loop's addresses and masks alive, and a piece of a sum in tensor memory needs as many. */
 #define SPARE_REGISTERS 24u
 #define SPARE_WITH_MATH 32u
 #define SPARE_WITH_PRODUCTS 40u
@@ -163,6 +163,7 @@ void plan_pressure(Plan *plan) {
     }
     plan->spare_registers = plan->has_math ? SPARE_WITH_MATH : SPARE_REGISTERS;
     if (plan->has_product)
-        plan->spare_registers = plan->has_math ? SPARE_WITH_PRODUCTS_AND_MATH : SPARE_WITH_PRODUCTS;
+        plan->spare_registers = plan->has_math || plan->tensor_memory ? SPARE_WITH_PRODUCTS_AND_MATH
+                                                                      : SPARE_WITH_PRODUCTS;
     plan->tile_registers = most < INT32_MAX / 2 ? (uint32_t)most : INT32_MAX / 2;
 }
