@@ -1,5 +1,6 @@
 /* Applies a scalar op to each register of a slice. */
 #include "compiler/math/routines.h"
+#include "compiler/tile/expand/float_pairs.h"
 #include "compiler/tile/expand/tiles.h"
 
 #define MOST_OPERANDS 3
@@ -203,6 +204,25 @@ static const Value *compare_steps(Lowering *lowering, const Op *op, const Slice 
     return values;
 }
 
+/* Whether the first two registers have the same operands, as after a broadcast. */
+static bool are_repeats(const Op *op, const Value *const *sources) {
+    for (uint32_t index = 0; index < op->operand_count; index++) {
+        if (sources[index][0] != sources[index][1])
+            return false;
+    }
+    return true;
+}
+
+static void compute_float_pairs(Lowering *lowering, const Op *op, const Value *const *sources,
+                                uint32_t count, Value *values) {
+    for (uint32_t reg = 0; reg < count; reg += 2) {
+        const Value *operands[MOST_OPERANDS];
+        for (uint32_t index = 0; index < op->operand_count; index++)
+            operands[index] = sources[index] + reg;
+        float_pair_compute(lowering, op, operands, values + reg);
+    }
+}
+
 static const Value *compute_each(Lowering *lowering, const Op *op, const Slice *slice) {
     for (int side = 0; side < 2; side++) {
         uint32_t stepped = stepped_bits(lowering->plan, op, side, &slice->layout);
@@ -225,6 +245,10 @@ static const Value *compute_each(Lowering *lowering, const Op *op, const Slice *
     if (count > 1 && works_on_pairs(op)) {
         for (uint32_t reg = 0; reg < count; reg += 2)
             compute_pair(lowering->builder, request, sources, reg, values);
+        return values;
+    }
+    if (float_pairs_suit(lowering->plan, op, count) && !are_repeats(op, sources)) {
+        compute_float_pairs(lowering, op, sources, count, values);
         return values;
     }
     for (uint32_t reg = 0; reg < count; reg++) {

@@ -12,11 +12,14 @@
  */
 #include "compiler/machine/machine.h"
 #include "compiler/tile/expand/combiner.h"
+#include "compiler/tile/expand/float_pairs.h"
 #include "compiler/tile/expand/ops.h"
 #include "compiler/tile/plan/scans.h"
 
 /* Four partial results are one shared load. More are spread over lanes. */
 #define MOST_PARTIAL_BITS 2
+/* Longer chains would save few instructions, and leave too few independent ones. */
+#define CHAIN_BITS 4
 
 typedef struct {
     const Combiner *combiner;
@@ -26,17 +29,71 @@ typedef struct {
     uint32_t stale_lanes; /* only the lanes with none of these bits have the right tuples */
 } Fold;
 
-static void fold_register(Fold *fold, int bit) {
-    Layout rest = layout_without_registers(&fold->layout, bit_mask(bit));
+/* Folds these bits away in one chain for each result. */
+static void fold_in_chains(Fold *fold, uint32_t bits) {
+    Layout rest = layout_without_registers(&fold->layout, bits);
     Tuple *folded = JOB_ARRAY(fold->combiner->lowering->job, Tuple, layout_registers(&rest));
     for (uint32_t reg = 0; reg < layout_registers(&rest); reg++) {
         uint32_t index = layout_index_of(&rest, reg);
-        folded[reg] =
-            combine(fold->combiner, fold->tuples[layout_register_of(&fold->layout, index)],
-                    fold->tuples[layout_register_of(&fold->layout, index | bit_mask(bit))]);
+        uint32_t link = 0;
+        do {
+            Tuple next = fold->tuples[layout_register_of(&fold->layout, index | link)];
+            folded[reg] = combine(fold->combiner, folded[reg], next);
+            link = (link - bits) & bits;
+        } while (link);
     }
     fold->layout = rest;
     fold->tuples = folded;
+}
+
+/* Likewise for two chains at once, between which the first register bit chooses. */
+static void fold_in_pairs(Fold *fold, const Op *step, uint32_t bits) {
+    Lowering *lowering = fold->combiner->lowering;
+    Layout rest = layout_without_registers(&fold->layout, bits);
+    Tuple *folded = JOB_ARRAY(lowering->job, Tuple, layout_registers(&rest));
+    for (uint32_t reg = 0; reg < layout_registers(&rest); reg += 2) {
+        uint32_t index = layout_index_of(&rest, reg);
+        const Tuple *first = &fold->tuples[layout_register_of(&fold->layout, index)];
+        Value *total = new_values(lowering, 2);
+        for (int half = 0; half < 2; half++) {
+            total[half] = first[half][0];
+            folded[reg + half] = &total[half];
+        }
+        for (uint32_t link = bits & -bits; link; link = (link - bits) & bits) {
+            const Tuple *next = &fold->tuples[layout_register_of(&fold->layout, index | link)];
+            const Value *operands[] = {total, (Value[]){next[0][0], next[1][0]}};
+            float_pair_compute(lowering, step, operands, total);
+        }
+    }
+    fold->layout = rest;
+    fold->tuples = folded;
+}
+
+static uint32_t lowest_bits(uint32_t bits, int count) {
+    uint32_t rest = bits;
+    for (; count > 0; count--)
+        rest &= rest - 1;
+    return bits & ~rest;
+}
+
+/* The assembler merges two links of a chain into Blackwell's min or max of three floats. */
+static int chain_bits(const Plan *plan, const Op *step) {
+    bool takes_three =
+        step && (step->code == OP_MIN || step->code == OP_MAX) && step->type == TYPE(F32);
+    return plan->tensor_memory && takes_three ? CHAIN_BITS : 1;
+}
+
+/* Folds away at least one of these register bits. */
+static void fold_registers(Fold *fold, uint32_t candidates) {
+    const Combiner *combiner = fold->combiner;
+    const Plan *plan = combiner->lowering->plan;
+    bool is_one_step = combiner->width == 1 && combiner_commutes(combiner->op);
+    const Op *step = is_one_step ? combiner->op->regions->last->operands[0] : NULL;
+    uint32_t across_pairs = candidates & ~bit_mask(fold->layout.reg[0]);
+    if (step && across_pairs && float_pairs_suit(plan, step, layout_registers(&fold->layout)))
+        fold_in_pairs(fold, step, lowest_bits(across_pairs, CHAIN_BITS));
+    else
+        fold_in_chains(fold, lowest_bits(candidates, chain_bits(plan, step)));
 }
 
 static void fold_lane(Fold *fold, int bit) {
@@ -166,7 +223,7 @@ static void fold_axis(Fold *fold) {
         uint32_t registers = allowed & layout_register_mask(&fold->layout);
         uint32_t lanes = allowed & layout_lane_mask(&fold->layout);
         if (registers)
-            fold_register(fold, log2_exact(registers));
+            fold_registers(fold, registers);
         else if (!lanes)
             gather_warps(fold);
         else if (!spread_result(fold) && !fold_all_lanes(fold, lanes))

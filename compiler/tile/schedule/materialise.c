@@ -4,6 +4,8 @@
 #include "compiler/tile/plan/loops.h"
 #include "compiler/tile/plan/memory.h"
 #include "compiler/tile/plan/products.h"
+#include "compiler/tile/plan/roles.h"
+#include "compiler/tile/plan/tensor_memory.h"
 #include "compiler/tile/schedule/rewriter.h"
 #include "compiler/tile/schedule/schedule.h"
 
@@ -103,10 +105,22 @@ static void start_product(Pass *pass, const Op *op, Value *operands) {
         pass->sums.held[own->accumulator->index] = op;
 }
 
+/* A softmax has its scale long before its last weight. So the sums are rescaled beside its math, if
+ * a piece of them fits the registers too. */
+static bool sets_sums_first(const Plan *plan, const MmaPlan *mma) {
+    if (!mma->operands[0].tensor_tile || !plan->roles)
+        return false;
+    uint32_t needed = plan->tile_registers + plan->spare_registers + (1u << PIECE_BITS);
+    return needed <= roles_consumer_registers(plan, plan->roles->blocks);
+}
+
 static void materialise_product(Pass *pass, const Op *op) {
     Rewriter *rewriter = &pass->rewriter;
     const MmaPlan *mma = plan_of(pass->plan, op)->mma;
     Value operands[TURN_SLOT + 1] = {[2] = rewriter_value(rewriter, op->operands[2])};
+    const Accumulator *accumulator = plan_of(pass->plan, op)->accumulator;
+    if (accumulator && sets_sums_first(pass->plan, mma))
+        load_accumulator(pass, accumulator, op->operands[2]);
     for (int side = 0; side < mma->operand_count; side++)
         operands[mma_operand_slot(side)] = prepare_operand(pass, op, side);
     if (mma_is_asynchronous(mma)) {

@@ -1,8 +1,12 @@
 /* Lets copies that are not pipelined run side by side. A wait sinks past the ops that neither need
  * its data nor touch memory, taking with it those that only name its tile, and it absorbs each
- * later wait that it meets. */
+ * later wait that it meets.
+ *
+ * Where only tcgen05 reads the ring, the wait for a slot likewise sinks to the product. The math in
+ * between then lies in one basic block, which the assembler can interleave. */
 #include "compiler/tile/plan/buffers.h"
 #include "compiler/tile/plan/memory.h"
+#include "compiler/tile/plan/roles.h"
 #include "compiler/tile/schedule/schedule.h"
 
 typedef struct {
@@ -89,12 +93,48 @@ static Op **sink_wait(Sinking *sinking, Op **link) {
     return &sinking->last->next;
 }
 
+static bool needs_slot(const Op *op) {
+    return op->code == OP_PRODUCT_START || op->code == OP_WAIT || op->code == OP_ARRIVE ||
+           op_is_control(op) || op_has(op, TRAIT_TERMINATOR);
+}
+
+/* The same for a link that points to the wait for a slot. */
+static Op **sink_slot_wait(Sinking *sinking, Op **link) {
+    sinking->number++;
+    sinking->first = sinking->last = *link;
+    Op *op = sinking->first->next;
+    for (Op *next; !needs_slot(op); op = next) {
+        next = op->next;
+        if (op->code == OP_SLOT_READ) {
+            hold(sinking, op);
+        } else if (needs_wait(sinking, op)) {
+            break;
+        } else {
+            *link = op;
+            link = &op->next;
+        }
+    }
+    *link = sinking->first;
+    sinking->last->next = op;
+    return &sinking->last->next;
+}
+
+static bool waits_for_products_slot(const Plan *plan, const Op *op) {
+    bool is_for_full_slot = op->code == OP_WAIT && !op->operands[0]->immediate;
+    return is_for_full_slot && plan->roles->releases_by_commit && !plan->roles->has_issuer;
+}
+
 static void overlap_region(Sinking *sinking, Region *region) {
     for (Op **link = &region->first; *link;) {
         Op *op = *link;
         for (unsigned index = 0; index < op_region_count(op); index++)
             overlap_region(sinking, &op->regions[index]);
-        link = is_plain_commit(op) ? sink_wait(sinking, link) : &op->next;
+        if (is_plain_commit(op))
+            link = sink_wait(sinking, link);
+        else if (waits_for_products_slot(sinking->plan, op))
+            link = sink_slot_wait(sinking, link);
+        else
+            link = &op->next;
     }
 }
 

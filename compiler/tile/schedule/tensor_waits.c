@@ -28,22 +28,11 @@ static bool can_outlast(const Plan *plan, const Op *loop, const Op *start) {
     return !loop_holds(loop, start->operands[2]);
 }
 
-static bool share_columns(const Op *left, const Op *right) {
-    if (left->code != OP_TENSOR_VARIABLE)
-        return false;
-    const TensorTile *first = left->detail;
-    const TensorTile *second = right->detail;
-    return first->start < second->start + second->columns &&
-           second->start < first->start + first->columns;
-}
-
-/* Products keep their order only if they add to one sum, and are of one kind. */
+/* Products that add to one sum keep their order only if they are of one kind. Any may overwrite
+ * the left operand of an earlier one, as in CUTLASS's attention. */
 static bool must_follow(const Plan *plan, const Op *op, const Op *start) {
-    if (op->code != OP_PRODUCT_START)
-        return false;
-    if (op->operands[2] == start->operands[2])
-        return plan_of(plan, op)->mma->shape != plan_of(plan, start)->mma->shape;
-    return share_columns(start->operands[0], op->operands[2]);
+    return op->code == OP_PRODUCT_START && op->operands[2] == start->operands[2] &&
+           plan_of(plan, op)->mma->shape != plan_of(plan, start)->mma->shape;
 }
 
 static bool may_skip(const Plan *plan, const Op *loop) {

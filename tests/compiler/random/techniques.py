@@ -26,6 +26,7 @@ TECHNIQUES = {
     "tcgen05": r"tcgen05\.mma",
     "a left operand in tensor memory": r"tcgen05\.mma\S* \[%r\d+\], \[",
     "products by warpgroup": r"bar\.sync %r",
+    "pairs of f32": r"\.f32x2",
     "an issuer": r"\.reqntid (288|416)",
     "scales in tensor memory": r"tcgen05\.cp",
     "pairs": r"cta_group::2",
