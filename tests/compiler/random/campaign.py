@@ -33,13 +33,22 @@ def reproducer(worker, program, failure):
     return program.render().replace("\n", f"\n{comment}", 1)
 
 
+def check_schedules(worker, program, assembles, count):
+    """A program that fails keeps the schedule that it failed under."""
+    for schedule in range(count):
+        program.schedule = schedule
+        if failure := worker.check(program, assembles and not schedule):
+            return failure
+    return None
+
+
 def run_campaign(worker, options):
     kinds, refused, assembled = collections.Counter(), 0, 0
     used, remarks = collections.Counter(), collections.Counter()
     for seed in range(options.first, options.first + options.count):
         program = generate(options.kind, seed, options.target, options.host_maps)
         assembles = options.assemble > 0 and seed % options.assemble == 0
-        failure = worker.check(program, assembles)
+        failure = check_schedules(worker, program, assembles, options.schedules)
         used.update(techniques_in(worker.ptx))
         remarks.update({re.sub(r"\b\d+(x\d+)*", "N", remark) for remark in worker.remarks})
         assembled += assembles and not failure
@@ -73,11 +82,14 @@ def main():
     parser.add_argument("--target", help="such as sm_90a; otherwise each seed chooses")
     parser.add_argument("--host-maps", action="store_true", help="offer them to even seeds too")
     parser.add_argument("--assemble", type=int, default=1, metavar="N", help="every Nth; 0: none")
+    parser.add_argument("--schedules", type=int, default=1, metavar="N", help="of ptxsim, for each")
     parser.add_argument("--save", type=Path, metavar="DIR", help="shrink failures into file tests")
     parser.add_argument("--keep", type=int, default=3, help="how many of each kind to shrink")
     parser.add_argument("--remarks", action="store_true", help="count the compiler's remarks too")
     parser.add_argument("--show", action="store_true", help="print the first program and stop")
     options = parser.parse_args()
+    if options.schedules < 1:
+        parser.error("--schedules must be 1 or more")
     if options.show:
         program = generate(options.kind, options.first, options.target, options.host_maps)
         print(program.render(), end="")

@@ -27,6 +27,7 @@ typedef struct {
 
 typedef struct {
     CompileOptions options;
+    uint64_t schedule;
     Blob source;
     Blob *arrays;
     uint64_t array_count;
@@ -75,6 +76,7 @@ static void read_request(Job *job, Request *request) {
     options->has_fixed_grid = read_number();
     options->remarks = read_number();
     options->assembler.release = (uint32_t)read_number();
+    request->schedule = read_number();
     for (unsigned axis = 0; axis < 3; axis++)
         options->fixed_grid[axis] = (uint32_t)read_number();
     request->source = read_blob(job);
@@ -224,6 +226,7 @@ static void simulate(Job *job, const Request *request, const Signature *signatur
         SimLaunch launch = {.kernel = sim_module_kernel(module, 0),
                             .dynamic_shared_bytes = output->kernels->dynamic_shared_bytes,
                             .parameters = block,
+                            .seed = request->schedule,
                             .output = stderr};
         memcpy(launch.grid, request->options.fixed_grid, sizeof launch.grid);
         memcpy(launch.block, output->kernels->block, sizeof launch.block);

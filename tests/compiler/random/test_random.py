@@ -1,5 +1,8 @@
 """A slice of the random programs. campaign.py runs as many as you like, and shrinks failures."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import pytest
 from generator import WRITERS, generate
 from generator.shrink import shrink
@@ -15,6 +18,17 @@ BATCHES = [
     (kind, first) for kind in WRITERS for first in range(0, SHORT_SLICES.get(kind, SLICE), BATCH)
 ]
 ASSEMBLE_EVERY = 10
+TICKETS = """kiln 1
+//@ grid 64
+//@ sim-flags --seed {}
+//@ arg tickets = zeros(65, i32)
+//@ agree tickets
+thread kernel draw(%tickets: buffer<i32>) block=[1] {{
+    %own = global_id
+    %ticket = atomic %tickets, 64, 1 combine=add
+    store %tickets, %own, %ticket
+}}
+"""
 
 
 def check_seeds(ptxas, kind, seeds):
@@ -71,6 +85,16 @@ def test_loops_reach_the_fast_paths(kind, target, technique):
             if count >= BATCH and reached >= count / 4:
                 break
     assert reached >= count / 4
+
+
+def test_schedule_reaches_the_simulator():
+    """Blocks draw tickets in the order in which they run."""
+    with Worker(None) as worker:
+        in_order, shuffled = (
+            worker.check(SimpleNamespace(render=partial(TICKETS.format, seed)), False)
+            for seed in (0, 1)
+        )
+    assert in_order is None and shuffled.kind == "simulate: wrong values"
 
 
 @pytest.mark.parametrize("kind", ["tile", "products"])

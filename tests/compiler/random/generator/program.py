@@ -74,11 +74,14 @@ class Program:
     functions: list = field(default_factory=list)
     body: list = field(default_factory=list)
     has_program_order: bool = False  # then its accesses lose their tokens
+    schedule: int = 0  # the seed that ptxsim gets
 
     def directives(self, parameters):
         yield f"targets {self.target}"
         yield f"levels {self.opt_level}"
         yield f"grid {', '.join(map(str, self.grid))}"
+        if self.schedule:
+            yield f"sim-flags --seed {self.schedule}"
         yield from (f"option {name} = {value}" for name, value in self.options.items())
         yield from (f"arg {each.name[1:]} = {each.argument}" for each in parameters)
         for tolerance in sorted({each.tolerance for each in parameters if each.is_output}):
