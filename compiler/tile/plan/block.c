@@ -182,9 +182,21 @@ static bool sums_need_no_registers(const Plan *plan) {
     return plan->has_product;
 }
 
+/* Two warpgroups can then have rows of their own, and one's math runs beside the other's products.
+ */
+static bool has_math_on_tall_sums(const Plan *plan) {
+    for (uint32_t position = 0; position < plan->ops.count; position++) {
+        const Op *op = plan->ops.items[position];
+        if (op->code == OP_MMA &&
+            tile_field(op->type, op->type->rank - 2).count <= TENSOR_LANE_BITS)
+            return false;
+    }
+    return plan->has_math;
+}
+
 static int choose_warp_bits(const Plan *plan) {
     if (job_has(plan->job, FEATURE_TCGEN05) && sums_need_no_registers(plan))
-        return USUAL_WARP_BITS;
+        return USUAL_WARP_BITS + has_math_on_tall_sums(plan);
     int largest_bits = 0;
     for (uint32_t position = 0; position < plan->ops.count; position++) {
         const Op *op = plan->ops.items[position];

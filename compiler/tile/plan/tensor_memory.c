@@ -75,14 +75,33 @@ static void place(Placement *placement, TensorTile *tile, uint32_t first, uint32
     placement->peak_columns = larger(placement->peak_columns, tile->start + tile->columns);
 }
 
+/* The sums of an earlier product that only this one takes, and so can add to in place; or null. */
+static TensorTile *inherited_sums(const Plan *plan, const Op *op) {
+    const Op *initial = op->operands[2];
+    const ValuePlan *earlier = plan_of(plan, initial);
+    bool is_free = op_is_tensor_product(plan, initial) && earlier->use_count == 1 &&
+                   earlier->is_streamed && initial->parent == op->parent;
+    return is_free ? earlier->mma->sums : NULL;
+}
+
+static void place_sums(Placement *placement, const Op *op) {
+    const ValuePlan *own = plan_of(placement->plan, op);
+    MmaPlan *mma = own->mma;
+    mma->sums = inherited_sums(placement->plan, op);
+    if (mma->sums) {
+        mma->sums->last = larger(own->position, own->streamed_until);
+        return;
+    }
+    mma->sums = make_sums(placement->plan, mma);
+    place(placement, mma->sums, own->position, own->streamed_until);
+}
+
 static void place_product(Placement *placement, const Op *op) {
     const Plan *plan = placement->plan;
     const ValuePlan *own = plan_of(plan, op);
     MmaPlan *mma = own->mma;
-    if (!own->accumulator) {
-        mma->sums = make_sums(plan, mma);
-        place(placement, mma->sums, own->position, own->streamed_until);
-    }
+    if (!own->accumulator)
+        place_sums(placement, op);
     if (mma->scaled)
         placement->scale_columns =
             larger(placement->scale_columns, tensor_scales_columns(mma, MMA_LEFT_SCALE) +

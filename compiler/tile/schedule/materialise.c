@@ -83,6 +83,13 @@ static Value load_accumulator(Pass *pass, const Accumulator *accumulator, const 
     return variable;
 }
 
+/* If so, its accumulator operand is a read of the variable that it adds to. */
+static bool inherits_sums(const Plan *plan, const Op *op) {
+    const TensorTile *sums = plan_of(plan, op)->mma->sums;
+    const Op *initial = op->operands[2];
+    return sums && initial->code == OP_MMA && plan_of(plan, initial)->mma->sums == sums;
+}
+
 static void start_product(Pass *pass, const Op *op, Value *operands) {
     Rewriter *rewriter = &pass->rewriter;
     const ValuePlan *own = plan_of(pass->plan, op);
@@ -90,6 +97,8 @@ static void start_product(Pass *pass, const Op *op, Value *operands) {
     bool overwrites = value_is_constant(initial) && initial->immediate == 0;
     if (own->accumulator)
         operands[2] = load_accumulator(pass, own->accumulator, initial);
+    else if (inherits_sums(pass->plan, op))
+        operands[2] = operands[2]->operands[0];
     else if (own->mma->sums)
         operands[2] = rewriter_tensor_variable(rewriter, op->type, own->mma->sums,
                                                overwrites ? NULL : operands[2]);

@@ -17,15 +17,15 @@ bool op_touches_tensor_memory(const Plan *plan, const Op *op) {
     return false;
 }
 
-/* The product's sums, and what it reads of shared memory, must outlast the iteration. */
-static bool can_outlast(const Plan *plan, const Op *loop, const Op *start) {
+/* Whether what the product reads of shared memory outlasts the iteration. */
+static bool operands_last(const Plan *plan, const Op *loop, const Op *start) {
     for (int side = 0; side < plan_of(plan, start)->mma->operand_count; side++) {
         const Op *tile = start->operands[mma_operand_slot(side)];
         if (tile->code == OP_SLOT_READ && loop_holds(loop, tile) &&
             !op_is_ring_buffer(tile->operands[0]))
             return false;
     }
-    return !loop_holds(loop, start->operands[2]);
+    return true;
 }
 
 /* Products that add to one sum keep their order only if they are of one kind. Any may overwrite
@@ -33,6 +33,17 @@ static bool can_outlast(const Plan *plan, const Op *loop, const Op *start) {
 static bool must_follow(const Plan *plan, const Op *op, const Op *start) {
     return op->code == OP_PRODUCT_START && op->operands[2] == start->operands[2] &&
            plan_of(plan, op)->mma->shape != plan_of(plan, start)->mma->shape;
+}
+
+/* Whether the next product adds to the same sums, so that its wait will do for both. */
+static bool is_continued(const Plan *plan, const Op *start, const Op *wait) {
+    for (const Op *op = wait->next; op; op = op->next) {
+        if (op->code == OP_PRODUCT_START)
+            return op->operands[2] == start->operands[2] && !must_follow(plan, op, start);
+        if (op_is_control(op) || op_touches_tensor_memory(plan, op))
+            return false;
+    }
+    return false;
 }
 
 static bool may_skip(const Plan *plan, const Op *loop) {
@@ -50,8 +61,10 @@ bool tensor_wait_is_needed(const Plan *plan, const Op *wait) {
     const Op *loop = region_innermost_loop(wait->parent);
     uint32_t own = plan_of(plan, wait)->position;
     const Op *start = plan->ops.items[own - 1];
-    if (!ring_of_loop(plan, loop) || !can_outlast(plan, loop, start))
+    if (!ring_of_loop(plan, loop) || !operands_last(plan, loop, start))
         return true;
+    if (loop_holds(loop, start->operands[2]))
+        return !is_continued(plan, start, wait);
     const ValuePlan *span = plan_of(plan, loop);
     bool runs_whole_body = !may_skip(plan, loop);
     bool has_waited = false;
