@@ -9,6 +9,7 @@
 
 /* A set of kernels, with bit `1 << index` for each. */
 typedef uint32_t KernelSet;
+_Static_assert(TEST_KERNEL_COUNT <= 32, "a KernelSet needs a bit for each kernel");
 
 /* `kiln` is that program's path. Fills the cubins of the set, which the caller frees. */
 Outcome cubins_compile(const char *kiln, unsigned sm, Features disabled, KernelSet kernels,

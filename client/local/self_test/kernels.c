@@ -111,6 +111,8 @@ static const char warp_sums[] =
 /* c = a times b, in tiles of `rows` by `columns` by `k`. */
 #define PRODUCT(name, input, sum, output, rows, columns, k, a_strides, b_strides, hints)   \
     HINTED_KERNEL(name, input, output, hints)                                                  \
+    PRODUCT_BODY(input, sum, output, rows, columns, k, a_strides, b_strides)
+#define PRODUCT_BODY(input, sum, output, rows, columns, k, a_strides, b_strides)               \
     "    %left = tensor %a, %m, %k, " a_strides "\n"                                           \
     "    %right = tensor %b, %k, %n, " b_strides "\n"                                          \
     "    %result = tensor %c, %m, %n, %n, 1\n"                                                 \
@@ -145,6 +147,23 @@ static const char short_product[] =
 static const char cluster_product[] =
     PRODUCT("cluster_product", "f16", "f32", "f32", 128, 64, 32, A_ALONG_K, B_ALONG_N,
             "hints=[{cluster_blocks=2}]");
+
+/* Each of two blocks loads half of the right operand, and the first multiplies for both. */
+static const char pair_product[] =
+    PRODUCT("pair_product", "f16", "f32", "f32", 256, 64, 32, A_ALONG_K, B_ALONG_N,
+            "hints=[{cluster_blocks=2}]");
+
+/* No map can describe a stride of zero, so threads copy, and signal across the pair. */
+static const char threads_pair_product[] =
+    HINTED_KERNEL("threads_pair_product", "f16", "f32", "hints=[{cluster_blocks=2}]")
+    "    %thousands = div %k, 1000\n"
+    "    %zero = mul %thousands, 8\n"
+    PRODUCT_BODY("f16", "f32", "f32", 256, 32, 32, A_ALONG_K, "%zero, 1");
+
+/* Two pairs also share each half by multicast. */
+static const char host_pairs_product[] =
+    PRODUCT("host_pairs_product", "f16", "f32", "f32", 512, 64, 32, A_ALONG_K, B_ALONG_N,
+            "hints=[{cluster_blocks=4}]");
 
 /* One block makes every tile, and stores each by TMA. The left operand's map is built anew for each
  * tile, and the right one's rows overlap. */
@@ -256,10 +275,12 @@ static const char chained_products[] =
 
 /* With math between the products, two warpgroups take turns, and the second product is deferred.
  * Rounding to f16 makes the powers exact. */
-static const char attention[] =
-    CHAINED_PRODUCTS("attention", 128,
-                     "%low = max %scores, %zeros; %power = min %low, 3.0; %wide = exp2 %power",
-                     "hints=[{warps=8}]");
+#define POWERS "%low = max %scores, %zeros; %power = min %low, 3.0; %wide = exp2 %power"
+static const char attention[] = CHAINED_PRODUCTS("attention", 128, POWERS, "hints=[{warps=8}]");
+
+/* With tcgen05, each warpgroup starts the products of its own 128 rows. */
+static const char tall_attention[] =
+    CHAINED_PRODUCTS("tall_attention", 256, POWERS, "hints=[{warps=8}]");
 
 /* c = a times its own transpose. `factor` makes %x from 128 bytes of each row, and `scale` makes %s
  * from the `runs` powers of two that b has for them. */
@@ -304,6 +325,41 @@ static const char nvfp4_product[] =
     SCALED_PRODUCT("nvfp4_product", "i8", 16, UNPACKED,
                    "%wide = convert %power : f32; %s = convert %wide : f8e4m3");
 
+/* The scales lie in chunks as tcgen05 wants them, so TMA brings them and no thread touches them.
+ * The right factor is a's first rows. */
+static const char scaled_pair_product[] =
+    "kiln 1\n"
+    "tile kernel scaled_pair_product(%a: ptr<f8e4m3> align=16, %b: ptr<f8e8m0> align=16,\n"
+    "        %c: ptr<f32> align=16, %m: i32, %n: i32, %any_k: i32) hints=[{cluster_blocks=2}] {\n"
+    "    %k = assume_divisible %any_k by=16\n"
+    "    %left = tensor %a, %m, %k, %k, 1\n"
+    "    %result = tensor %c, %m, %n, %n, 1\n"
+    "    %lefts = tiled_view %left padding=zero : view<256x128xf8e4m3>\n"
+    "    %rights = tiled_view %left padding=zero : view<128x128xf8e4m3>\n"
+    "    %results = tiled_view %result : view<256x128xf32>\n"
+    "    %steps = view_extent %lefts axis=1\n"
+    "    %chunks = tensor %b, 3, %steps, 2, 256, 8192, 512, 256, 1\n"
+    "    %left_chunks = tiled_view %chunks : view<2x1x2x256xf8e8m0>\n"
+    "    %right_chunks = tiled_view %chunks : view<1x1x2x256xf8e8m0>\n"
+    "    %zeros = constant 0 : tile<256x128xf32>\n"
+    "    %total = for 0, %steps, 1, %zeros (%step, %so_far) {\n"
+    "        %x = load_view %lefts, 0, %step\n"
+    "        %rows = load_view %rights, 0, %step\n"
+    "        %y = permute %rows order=[1, 0]\n"
+    "        %s_chunks = load_view %left_chunks, 0, %step, 0, 0\n"
+    "        %s_split = reshape %s_chunks : tile<2x32x4x4xf8e8m0>\n"
+    "        %s_ordered = permute %s_split order=[0, 2, 1, 3]\n"
+    "        %s = reshape %s_ordered : tile<256x4xf8e8m0>\n"
+    "        %t_chunk = load_view %right_chunks, 2, %step, 0, 0\n"
+    "        %t_split = reshape %t_chunk : tile<32x4x4xf8e8m0>\n"
+    "        %t_ordered = permute %t_split order=[2, 1, 0]\n"
+    "        %t = reshape %t_ordered : tile<4x128xf8e8m0>\n"
+    "        %next = mma %x, %y, %so_far left_scale=%s right_scale=%t\n"
+    "        continue %next\n"
+    "    }\n"
+    "    store_view %results, %total, 0, 0\n"
+    "}\n";
+
 // clang-format on
 
 const TestKernel test_kernels[] = {
@@ -313,28 +369,38 @@ const TestKernel test_kernels[] = {
     {"transpose", transpose, {2, 2}, {72, 104, 16}},
     {"fp8_rounding", fp8_rounding, {2, 1}, {248, 8, 16}},
     {"warp_sums", warp_sums, {2, 1}, {128, 8, 16}},
-    {"small_product", small_product, {2, 1}, {40, 24, 176}},
+    {"small_product", small_product, {2, 1}, {40, 24, 240}},
     {"large_product", large_product, {1, 1}, {120, 120, 336}},
     {"short_product", short_product, {1, 1}, {56, 40, 80}},
-    {"cluster_product", cluster_product, {2, 1}, {200, 24, 240}},
+    {"cluster_product", cluster_product, {2, 1}, {200, 24, 368}},
+    {"pair_product", pair_product, {2, 1}, {392, 56, 368}, .needs = FEATURE_PAIRS},
+    {"threads_pair_product", threads_pair_product, {1, 1}, {232, 24, 368}, .needs = FEATURE_PAIRS},
     {"persistent_product", persistent_product, {1, 1}, {152, 40, 112}},
-    {"transposed_product", transposed_product, {1, 1}, {104, 24, 240}},
-    {"tf32_product", tf32_product, {1, 1}, {56, 16, 128}},
-    {"integer_product", integer_product, {1, 1}, {56, 16, 240}},
-    {"fp8_product", fp8_product, {1, 1}, {56, 16, 464}},
+    {"transposed_product", transposed_product, {1, 1}, {104, 24, 368}},
+    {"tf32_product", tf32_product, {1, 1}, {56, 16, 192}},
+    {"integer_product", integer_product, {1, 1}, {56, 16, 368}},
+    {"fp8_product", fp8_product, {1, 1}, {56, 16, 720}},
     {"small_fp8_product", small_fp8_product, {1, 1}, {8, 16, 336}},
     {"turned_product", turned_product, {1, 1}, {56, 40, 16}},
-    {"chained_products", chained_products, {2, 1}, {72, 232, 32}},
-    {"attention", attention, {1, 1}, {120, 232, 32}},
+    {"chained_products", chained_products, {2, 1}, {72, 360, 32}},
+    {"attention", attention, {1, 1}, {120, 360, 32}},
+    {"tall_attention", tall_attention, {1, 1}, {232, 360, 32}, .needs = FEATURE_TCGEN05},
     {"mxfp8_product", mxfp8_product, {1, 1}, {120, 104, 848}, .needs = FEATURE_SCALED_MMA},
     {"mxfp4_product", mxfp4_product, {1, 1}, {120, 104, 848}, .needs = FEATURE_SCALED_MMA},
     {"nvfp4_product", nvfp4_product, {1, 1}, {120, 104, 848}, .needs = FEATURE_SCALED_MMA},
+    {"scaled_pair_product", scaled_pair_product, {1, 1}, {232, 104, 1232}, .needs = FEATURE_PAIRS},
     {"host_product", host_product, {1, 1}, {56, 40, 80}, .has_host_maps = true},
-    {"host_cluster_product", host_cluster_product, {2, 1}, {200, 24, 240}, .has_host_maps = true},
+    {"host_cluster_product", host_cluster_product, {2, 1}, {200, 24, 368}, .has_host_maps = true},
     {"host_persistent_product",
      host_persistent_product,
      {1, 1},
      {152, 40, 112},
      .has_host_maps = true},
+    {"host_pairs_product",
+     host_pairs_product,
+     {1, 1},
+     {488, 56, 368},
+     .has_host_maps = true,
+     .needs = FEATURE_PAIRS},
     {"host_empty_product", host_empty_product, {1, 1}, {56, 16, 0}, .has_host_maps = true},
 };

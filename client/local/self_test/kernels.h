@@ -19,7 +19,7 @@ typedef struct {
     Features needs;     /* it is left out on a chip that lacks these */
 } TestKernel;
 
-enum { TEST_ARRAY_COUNT = 3, TEST_KERNEL_COUNT = 26 };
+enum { TEST_ARRAY_COUNT = 3, TEST_KERNEL_COUNT = 31 };
 
 /* The first is the simplest, and uses no technique. */
 extern const TestKernel test_kernels[TEST_KERNEL_COUNT];

@@ -1,5 +1,8 @@
 """Every wait, commit, fence, allocation and release in Kiln's kernels with tcgen05 is needed."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import SUITE
@@ -7,6 +10,7 @@ from support.mutation import survivors
 from support.running import compile_kernel, simulate
 
 from files import test_bulk_store
+from files.directives import read_test
 from files.test_blackwell import VARIANTS
 from files.test_hopper import PRODUCT, Product
 from files.test_synchronisation import halves, launch_of
@@ -116,6 +120,22 @@ def test_attention(connection, rows, warps, disabled):
     launches = [([*arrays, *each], 2) for each in sizes]
     reply = compile_kernel(connection, source, "sm_100a", disable=disabled)
     check_mutants(reply, launches, SPARE_BARRIERS)
+
+
+@long
+@pytest.mark.parametrize("name", ["nvfp4_interleaved", "pair"])
+def test_scales_that_come_by_tma(connection, name):
+    """A stride of zero has threads fill the ring instead."""
+    test = read_test(Path(__file__).with_name("scaled") / f"{name}.kir")
+    source = test.path.read_text().replace("%steps: i32", "%steps: i32, %any_stride: i32")
+    source = re.sub(
+        r"(%factors = tensor %pairs, \d+, \d+), \d+",
+        r"%stride = assume_divisible %any_stride by=16; \1, %stride",
+        source,
+    )
+    pairs, *others = test.runs[0].arguments.values()
+    launches = [([pairs, *others, stride], 2) for stride in (pairs.shape[-1], 0)]
+    check_mutants(compile_kernel(connection, source, "sm_100a"), launches)
 
 
 def compile_core(connection, name):

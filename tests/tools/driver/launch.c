@@ -1,6 +1,7 @@
 /* Launches, streams and events. A kernel runs at once, but its fault shows only at a later wait. */
 #include "tests/tools/driver/driver.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -60,6 +61,17 @@ static void log_launch(const CUlaunchConfig *config, CUfunction function) {
     fclose(file);
 }
 
+/* A folder gets a file for each kernel. */
+static FILE *open_counts(CUfunction function) {
+    const char *path = getenv("CUDA_TEST_COUNTS");
+    FILE *file = path ? fopen(path, "w") : NULL;
+    if (file || !path)
+        return file;
+    char inner[PATH_MAX];
+    snprintf(inner, sizeof inner, "%s/%s.json", path, function->name);
+    return fopen(inner, "w");
+}
+
 /* Other attributes change nothing on the simulator. */
 static CUresult take_cluster(const CUlaunchConfig *config, SimLaunch *request) {
     enum { MAX_PORTABLE_CLUSTER = 8 };
@@ -107,8 +119,7 @@ static CUresult launch(const CUlaunchConfig *config, CUfunction function, void *
     if (result || current_context()->fault)
         return result;
     log_launch(config, function);
-    const char *counts = getenv("CUDA_TEST_COUNTS");
-    request.counts = counts ? fopen(counts, "w") : NULL;
+    request.counts = open_counts(function);
     result = simulate(&request, arguments);
     if (request.counts)
         fclose(request.counts);

@@ -21,7 +21,9 @@ TECHNIQUES = [name for name in ALL_TECHNIQUES if name not in BLACKWELL_ONLY]
 INSTRUCTIONS = {
     "mma": r"mma\.sync",
     "fp8-mma": r"mma.*\.e4m3\.e4m3",
+    "scaled-mma": r"block_scale",
     "wgmma": r"wgmma\.mma_async",
+    "tcgen05": r"tcgen05\.mma",
     "async-copy": r"cp\.async",
     "ldmatrix": r"ldmatrix",
     "stmatrix": r"stmatrix",
@@ -29,6 +31,8 @@ INSTRUCTIONS = {
     "tma": r"cp\.async\.bulk\.tensor",
     "overlap": r"pmevent",
     "clusters": r"reqnctapercluster",
+    "issuer": r"reqntid (288|416)",
+    "pairs": r"cta_group::2",
     "redux": r"redux\.sync",
     "fp8-convert": r"cvt.*e4m3x2",
     "host-maps": r"prefetch\.tensormap",
@@ -146,8 +150,50 @@ def test_every_technique_and_risky_form_is_launched_as_cutile_would(machine):
     assert [form for form in forms if not re.search(form, "\0".join(launches))] == []
 
 
+def test_each_of_tcgen05s_forms_runs(machine):
+    """Its rings are long, so a loop that suits Hopper may never reach its tensor copies."""
+    folder = machine.folder / "counts"
+    folder.mkdir()
+    finding = machine.doctor("--gpu", devices="sm_100", counts=folder)
+    unused = {"wgmma", "overlap"}
+    assert finding.endswith(f"using {','.join(n for n in ALL_TECHNIQUES if n not in unused)}")
+    counts = {path.stem: json.loads(path.read_text()) for path in folder.iterdir()}
+    forms = "\n".join(form for each in counts.values() for form in each["forms"])
+    wanted = [f"kind {kind}:" for kind in ("f16", "tf32", "i8", "f8f6f4", "mxf8f6f4", "mxf4")]
+    wanted += ["by ue4m3", "32x32b", "16x32bx2", "A: MN-major", "B: MN-major, 2 x 128"]
+    wanted += [f"in tensor memory, 1 x {rows} rows" for rows in (64, 128)]
+    wanted += [r"cp\.cta_group::1", r"cp\.cta_group::2", r"tensor\.cta_group::2.*multicast"]
+    assert [form for form in wanted if not re.search(form, forms)] == []
+    with_maps = {launch.split()[0] for launch in machine.launches() if "bulk.tensor" in launch}
+    by_threads = {name for name in with_maps if not counts[name]["tensor_copies"]}
+    assert by_threads == {"short_product", "threads_pair_product", "host_empty_product"}
+
+
 @long
-@pytest.mark.parametrize("chip", [75, 80, 86, 89, 100, 103, 110, 120, 121])
+@pytest.mark.parametrize(
+    "chip, name, untestable",
+    [
+        (100, "tcgen05", "scaled-mma,tcgen05,issuer,pairs"),
+        (100, "scaled-mma", "scaled-mma"),
+        (100, "issuer", "issuer,pairs"),
+        (100, "pairs", "pairs"),
+        (100, "tma", "tma,issuer,pairs,host-maps"),
+        (120, "scaled-mma", "scaled-mma"),
+        (120, "tma", "tma,host-maps"),
+    ],
+)
+def test_each_of_blackwells_faults_is_traced_and_avoided(machine, chip, name, untestable):
+    machine.devices = f"sm_{chip}"
+    fault = {"kernel_fault": f"{INSTRUCTIONS[name]}=wrong"}
+    finding = machine.doctor("--gpu", status=3, **fault)
+    assert switched_off(finding) == untestable
+    assert re.findall(r"with ([\w-]+), ", finding) == [name]
+    messages, ptx = machine.multiply(**fault)
+    assert switched_off(messages) == untestable and not re.search(INSTRUCTIONS[name], ptx)
+
+
+@long
+@pytest.mark.parametrize("chip", [75, 80, 86, 89, 103, 110, 120, 121])
 def test_other_chips_pass_with_no_technique_left_out(machine, chip):
     finding = machine.doctor("--gpu", devices=f"sm_{chip}")
     assert finding.startswith(f"sm_{chip} passed") and "none uses" not in finding

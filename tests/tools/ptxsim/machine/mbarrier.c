@@ -195,6 +195,18 @@ void mbarrier_complete_bytes(Warp *warp, unsigned lane, Mbarrier *barrier, uint3
     complete_if_ready(warp, lane, barrier);
 }
 
+/* A block's own writes need no publishing to it, so any scope can tell it that they are over. */
+static void return_own_writes(Block *block, Clock **into, const Clock *past) {
+    static const Track WRITES[] = {TRACK_WRITES, TRACK_COPIES};
+    const Launch *launch = block->cluster->launch;
+    uint32_t threads = launch->warp_count * WARP_SIZE;
+    for (size_t i = 0; past && i < LENGTH_OF(WRITES); i++) {
+        uint32_t first = launch->clocks.first[WRITES[i]] + block->rank * threads;
+        if (launch->clocks.size[WRITES[i]])
+            join_times(clock_edit(block->cluster, into) + first, past->times + first, threads);
+    }
+}
+
 /* By the manual, an arrival from another block orders memory only if it and the wait both have
  * .cluster scope. CUTLASS frees a slot at the default scope, so all but writes is ordered anyway.
  */
@@ -209,6 +221,7 @@ static void release_to(Warp *warp, LaneMask lanes, Mbarrier *barrier, bool relea
     Clock *past = NULL;
     order_release(warp, lanes, &past, is_wide ? SCOPE_CLUSTER : SCOPE_BLOCK, releases);
     clock_join(cluster, near, past, ORDER_ALL_BUT_WRITES);
+    return_own_writes(barrier->block, near, past);
     if (is_wide)
         clock_join(cluster, &barrier->arrived[SCOPE_CLUSTER], past, ORDER_ALL);
     clock_drop(cluster, &past);
