@@ -383,6 +383,13 @@ void lower_roles(Lowering *lowering, const Op *op) {
     note_warp(lowering, warp);
     tensor_memory_reserve(lowering);
     lower_role(lowering, &op->regions[op_region_count(op) - 1]);
-    tensor_memory_release(lowering);
+    if (plan_is_paired(plan))
+        tensor_hand_over(lowering);
+    else
+        tensor_memory_release(lowering);
     build_end(builder, branch);
+    if (plan_is_paired(plan)) {
+        note_warp(lowering, warp);
+        tensor_memory_release_pair(lowering);
+    }
 }

@@ -88,25 +88,34 @@ void tensor_memory_reserve(Lowering *lowering) {
         divide_by_warpgroup(lowering);
 }
 
-/* The first warp's columns start where the block's do. A pair frees its columns together, and its
- * barrier also keeps the first block alive for the other's arrivals. */
+static void free_columns(Lowering *lowering, Value start) {
+    Value columns = build_i32(lowering->builder, (int32_t)lowering->plan->tensor_memory->columns);
+    add_with(lowering, tensor_instruction(lowering, "dealloc", ".sync.aligned.b32 $r0, $1"),
+             (Value[]){start, columns}, 2, NULL);
+}
+
+/* The barrier also keeps the first block alive for the other's arrivals. */
+void tensor_memory_release_pair(Lowering *lowering) {
+    add_instruction(lowering, "barrier.cluster.arrive", TCGEN05_VERSION);
+    add_instruction(lowering, "barrier.cluster.wait", TCGEN05_VERSION);
+    Op *branch = build_if(lowering->builder, lowering->is_first_warp);
+    free_columns(lowering, tensor_memory_start(lowering));
+    build_end(lowering->builder, branch);
+}
+
+/* The first warp's columns start where the block's do. */
 void tensor_memory_release(Lowering *lowering) {
-    Builder *builder = lowering->builder;
-    const TensorMemory *memory = lowering->plan->tensor_memory;
-    if (!memory)
+    if (!lowering->plan->tensor_memory)
         return;
     tensor_hand_over(lowering);
-    if (memory->is_paired) {
-        add_instruction(lowering, "barrier.cluster.arrive", TCGEN05_VERSION);
-        add_instruction(lowering, "barrier.cluster.wait", TCGEN05_VERSION);
-    } else {
-        add_barrier(lowering);
+    if (plan_is_paired(lowering->plan)) {
+        tensor_memory_release_pair(lowering);
+        return;
     }
-    Op *branch = build_if(builder, lowering->is_first_warp);
-    Value inputs[] = {lowering->tensor.start, build_i32(builder, (int32_t)memory->columns)};
-    add_with(lowering, tensor_instruction(lowering, "dealloc", ".sync.aligned.b32 $r0, $1"), inputs,
-             2, NULL);
-    build_end(builder, branch);
+    add_barrier(lowering);
+    Op *branch = build_if(lowering->builder, lowering->is_first_warp);
+    free_columns(lowering, lowering->tensor.start);
+    build_end(lowering->builder, branch);
 }
 
 /* The instructions that move one slice. Each takes a run of adjacent cells from every thread. */

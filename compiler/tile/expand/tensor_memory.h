@@ -9,6 +9,8 @@
 /* These run in all the threads that hold tiles: before their first op, and before they end. */
 void tensor_memory_reserve(Lowering *lowering);
 void tensor_memory_release(Lowering *lowering);
+/* A pair's release after its hand-over. Every warp of the cluster must join it, in any role. */
+void tensor_memory_release_pair(Lowering *lowering);
 /* The address of the block's columns, once they have been taken. */
 Value tensor_memory_start(Lowering *lowering);
 

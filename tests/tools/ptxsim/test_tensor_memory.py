@@ -285,6 +285,10 @@ STRICT_FAULTS = {
         "not calibrated: negation",
         within(f"{multiply(descriptor=f'«{F16 | 1 << 13}¦{F16}»')} {FINISH}"),
     ),
+    "a pair's last barrier without some warps": (
+        "not calibrated: a cluster's barrier",
+        within_pair("«@!%group ret;¦»"),
+    ),
     "an allocation before the peer starts": (
         "may not have started",
         f"«¦{MEET}» {allocate(64, 2)} {MEET} {release(64, 2)}",

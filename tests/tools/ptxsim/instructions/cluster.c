@@ -1,11 +1,13 @@
 /* The barrier of a cluster, and the addresses of its blocks' shared memory. */
 #include "tests/tools/ptxsim/instructions/lanewise.h"
+#include "tests/tools/ptxsim/machine/forms.h"
 
 static void complete_if_ready(Cluster *cluster) {
     const Launch *launch = cluster->launch;
     ClusterBarrier *barrier = &cluster->barrier;
     if (barrier->missing_threads)
         return;
+    barrier->completed_with_exits = barrier->has_exits;
     clock_drop(cluster, &barrier->completed);
     clock_join(cluster, &barrier->completed, barrier->arrived, ORDER_ALL);
     for (Block *block = cluster->blocks; block < cluster->blocks + launch->cluster_size; block++) {
@@ -24,6 +26,7 @@ void leave_cluster_barrier(Warp *warp, LaneMask lanes) {
     if (!warp->launch->module->uses_cluster_barrier)
         return;
     order_send(warp, lanes, &cluster->barrier.arrived, ORDER_EXECUTION);
+    cluster->barrier.has_exits |= (lanes & ~warp->cluster_arrived) != 0;
     cluster->barrier.missing_threads -=
         (uint32_t)__builtin_popcount(lanes & ~warp->cluster_arrived);
     complete_if_ready(cluster);
@@ -49,6 +52,8 @@ static void run_arrive(Warp *warp, const Instruction *in, LaneMask lanes) {
 static void run_wait(Warp *warp, const Instruction *in, LaneMask lanes) {
     suspend(warp, in, lanes & ~warp->cluster_released);
     lanes &= warp->cluster_released;
+    if (lanes && warp->block->tensor_memory && warp->block->cluster->barrier.completed_with_exits)
+        note_form(warp, first_lane(lanes), "a cluster's barrier that exited threads leave out");
     order_receive(warp, lanes, warp->block->cluster->barrier.completed, ORDER_ALL);
     warp->cluster_released &= ~lanes;
 }

@@ -161,8 +161,9 @@ typedef struct Block {
 
 typedef struct {
     uint32_t missing_threads;
-    Clock *arrived;   /* the past of every arrival so far */
-    Clock *completed; /* the same, as the barrier last completed */
+    Clock *arrived;                       /* the past of every arrival so far */
+    Clock *completed;                     /* the same, as the barrier last completed */
+    bool has_exits, completed_with_exits; /* by threads that it would have waited for */
 } ClusterBarrier;
 
 /* Blocks that run together. In a launch without clusters, each block is one. */
