@@ -61,6 +61,8 @@ def subjects() -> Iterator[tuple[str, Subject, Subject]]:
         "sm_120a",
         *with_twin("attention-128x64x64", "attention", case, "tma_twins.attention", False),
     )
+    wide = ScaledProduct("nvfp4", (128, 256, 128), is_interleaved=True)
+    yield "sm_100a", *with_twin(str(wide), "scaled_product", wide.case(), wide.twin)
     for arch in ARCHS:
         for product in SCALED:
             yield arch, *with_twin(str(product), "scaled_product", product.case(), product.twin)
@@ -91,12 +93,14 @@ def complaints(figures: dict[str, dict]) -> list[str]:
     if found:
         return found
     kiln, triton = figures["Kiln"], figures["Triton"]
+    # One warp starts tcgen05's products, so beside that the producer's loop counts as much.
+    length = kiln["loop"] + kiln["producer_iteration"] * ("tcgen05" in kiln["ptx"])
     checks = {
         "Kiln spills": kiln["spills"],
         "Kiln ran no TMA copy": not kiln["tensor_copies"],
         "Kiln widens the factors": ".block_scale" in triton["ptx"]
         and ".block_scale" not in kiln["ptx"],
-        "Kiln's loop is longer than Triton's": kiln["loop"] > triton["loop"],
+        "Kiln's loop is longer than Triton's": length > triton["loop"],
     }
     return [complaint for complaint, applies in checks.items() if applies]
 

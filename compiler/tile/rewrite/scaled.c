@@ -24,7 +24,8 @@ bool product_has_scales_or_fp4(const Op *op) {
 
 const char *scaled_obstacle(const Job *job, const Op *op) {
     if (!job_has(job, FEATURE_SCALED_MMA))
-        return "that takes scaled-mma, which needs a Blackwell target that ends in a or f";
+        return "that takes scaled-mma, which must not be switched off, and needs a Blackwell "
+               "target that ends in a or f, and before sm_120 an assembler of CUDA 13.0";
     if (op->type->scalar != SCALAR_F32)
         return "the instructions sum only in f32; use that";
     Type factor = is_fp4(op->operands[0]) ? op->operands[1]->type : op->operands[0]->type;

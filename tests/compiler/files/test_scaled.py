@@ -15,8 +15,6 @@ from files.directives import read_test
 
 FOLDER = Path(__file__).with_name("scaled")
 TARGETS = ["sm_120a", "sm_100a"]
-# The last release of a ring that is not filled again orders no memory, so may be relaxed.
-ALL = r"^(?!.* as mbarrier\S*relaxed)"
 
 
 def launcher(connection, name, target):
@@ -36,19 +34,17 @@ def launcher(connection, name, target):
 
 
 @pytest.mark.parametrize(
-    ("name", "target", "only"),
+    ("name", "target"),
     [
-        ("mxfp8_ring", "sm_120a", ALL),
-        ("mxfp8_ring", "sm_100a", r"^(?!.* as mbarrier\S*relaxed|.*: bar\.warp)"),
-        pytest.param("nvfp4_interleaved", "sm_120a", ALL, marks=pytest.mark.long),
-        pytest.param("nvfp4_interleaved", "sm_100a", r"tcgen05|fence", marks=pytest.mark.long),
-        pytest.param("pair", "sm_100a", r"tcgen05", marks=pytest.mark.long),
+        ("mxfp8_ring", "sm_120a"),
+        ("mxfp8_ring", "sm_100a"),
+        pytest.param("nvfp4_interleaved", "sm_120a", marks=pytest.mark.long),
+        pytest.param("mixed_ring", "sm_100a", marks=pytest.mark.long),
     ],
-    ids=lambda each: each if each.isidentifier() else "",
 )
-def test_ring_needs_its_synchronisation(connection, name, target, only):
-    """On sm_100a the last two never fill their ring by threads twice, so that code is left out."""
-    alive = survivors(*launcher(connection, name, target), only=only)
+def test_ring_needs_all_its_synchronisation(connection, name, target):
+    """The last release of a ring that is not filled again orders no memory, so may be relaxed."""
+    alive = survivors(*launcher(connection, name, target), only=r"^(?!.* as mbarrier\S*relaxed)")
     assert not alive, "\n".join(map(repr, alive))
 
 
@@ -69,6 +65,7 @@ def test_scales_from_threads_need_a_fence_a_barrier_and_a_wait(connection):
     [
         (("", ""), {"disable": ["scaled-mma"]}, "that takes scaled-mma"),
         (("", ""), {"disable": ["tcgen05"]}, "that takes scaled-mma"),
+        (("", ""), {"assembler_version": 12080}, "that takes scaled-mma"),
         (("i32) {", "i32) hints=[{warps=16}] {"), {}, "it takes 4 or 8 warps"),
     ],
 )
