@@ -92,14 +92,25 @@ static Needs before_event(Step *step, Needs needs) {
 
 static Needs before_region(Walk *walk, Step *last, Needs needs, const Step *loop);
 
+/* As a loop over the pieces of a tile does. */
+static bool surely_runs(const Op *loop) {
+    if (loop->code != OP_FOR)
+        return true;
+    const Op *start = loop->operands[0];
+    const Op *stop = loop->operands[1];
+    return value_is_constant(start) && !start->immediate && value_is_constant(stop) &&
+           constant_signed(stop) > 0;
+}
+
 static Needs before_loop(Walk *walk, Step *loop, Needs after) {
     loop->after = after;
-    Needs at_head = either(loop->at_head, before_region(walk, loop->last[0], loop->at_head, loop));
+    Needs body = before_region(walk, loop->last[0], loop->at_head, loop);
+    Needs at_head = either(loop->at_head, body);
     if (loop->op->code == OP_FOR)
         at_head = either(at_head, after);
     walk->has_grown |= memcmp(&at_head, &loop->at_head, sizeof at_head) != 0;
     loop->at_head = at_head;
-    return at_head;
+    return surely_runs(loop->op) ? body : at_head;
 }
 
 static Needs before_region(Walk *walk, Step *last, Needs needs, const Step *loop) {

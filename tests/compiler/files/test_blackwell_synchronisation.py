@@ -15,6 +15,7 @@ from files.test_blackwell import VARIANTS
 from files.test_hopper import PRODUCT, Product
 from files.test_synchronisation import halves, launch_of
 
+FOLDER = Path(__file__).parent
 long = pytest.mark.long
 # More than any ring has stages.
 ITERATIONS = 12
@@ -126,7 +127,7 @@ def test_attention(connection, rows, warps, disabled):
 @pytest.mark.parametrize("name", ["nvfp4_interleaved", "pair"])
 def test_scales_that_come_by_tma(connection, name):
     """A stride of zero has threads fill the ring instead."""
-    test = read_test(Path(__file__).with_name("scaled") / f"{name}.kir")
+    test = read_test(FOLDER / "scaled" / f"{name}.kir")
     source = test.path.read_text().replace("%steps: i32", "%steps: i32, %any_stride: i32")
     source = re.sub(
         r"(%factors = tensor %pairs, \d+, \d+), \d+",
@@ -136,6 +137,24 @@ def test_scales_that_come_by_tma(connection, name):
     pairs, *others = test.runs[0].arguments.values()
     launches = [([pairs, *others, stride], 2) for stride in (pairs.shape[-1], 0)]
     check_mutants(compile_kernel(connection, source, "sm_100a"), launches)
+
+
+@long
+@pytest.mark.parametrize("name", ["attention_by_warpgroup", "stored_sums", "two_scores"])
+def test_file_needs_all_of_tcgen05s_own(connection, name):
+    test = read_test(FOLDER / "blackwell" / f"{name}.kir")
+    reply = compile_kernel(connection, test.path, "sm_100a")
+    arguments = test.runs[0].arguments
+    launches = [list(each.values()) for each in (arguments, arguments | {"steps": 0})]
+
+    def run(ptx):
+        for each in launches:
+            simulate(reply | {"output": ptx.encode()}, each)
+
+    alive = survivors(reply["output"].decode(), run, only=": tcgen05")
+    # Each product starts with a fence, which is spare if it follows another product at once.
+    spare = ["tcgen05.fence::after_thread_sync;"] * (name == "two_scores")
+    assert [each.statement for each in alive] == spare, alive
 
 
 def compile_core(connection, name):

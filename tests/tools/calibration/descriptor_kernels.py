@@ -82,3 +82,13 @@ def scaled_product(a, b, c, a_scales, b_scales, TYPE: Int):
         columns = scales_of(b_scales, i * (COUNT // 4), N, COUNT)
         total = tl.dot_scaled(left, rows, TYPE, right.T, columns, TYPE, total)
     tl.store(c + places_of(total), total)
+
+
+@triton.jit
+def two_products(a, b, c, DEPTH: tl.constexpr):
+    """c = (a @ b.T) @ b, for 64 rows of a and 16 of b."""
+    depths = tl.arange(0, DEPTH)[None, :]
+    places = tl.arange(0, 64)[:, None] * DEPTH + depths
+    right = tl.load(b + tl.arange(0, 16)[:, None] * DEPTH + depths)
+    scores = tl.dot(tl.load(a + places), right.T)
+    tl.store(c + places, tl.dot(scores.to(right.dtype), right))

@@ -187,6 +187,24 @@ def test_scales_from_registers(triton, forms, left, right, block, blocks, m, n, 
     check(kernel, (a_values @ b_values.T).astype(np.float32), forms)
 
 
+@long
+def test_a_kernel_that_faults_on_hardware_faults_here(triton, forms):
+    """With 512 columns, Triton puts half of the sums in other lanes than A:
+    https://github.com/triton-lang/triton/issues/10309"""
+
+    def run(depth):
+        rng = np.random.default_rng(7)
+        a, b = (rng.integers(-1, 2, (rows, depth)).astype(np.float16) for rows in (64, 16))
+        arguments = [a, b, np.zeros(a.shape, np.float32)]
+        name = "descriptor_kernels.two_products"
+        kernel = DescriptorKernel(triton, name, arguments, chip=100, DEPTH=depth)
+        check(kernel, np.float32(a) @ b.T @ b, forms)
+
+    run(256)
+    with pytest.raises(KernelError, match="A and D must take the same lanes"):
+        run(512)
+
+
 def packed_scales(scales, count):
     rows, columns = scales.shape
     packed = in_chunks(scales).reshape(1, rows // 128, columns // 4, 2, 256)

@@ -116,6 +116,10 @@ FAULTS = {
     "a column past the allocation": ("not allocated", within(f"{load('«64¦63»')} {WAIT_LOAD}")),
     "sums past the allocation": ("not allocated", within(f"{multiply('«60¦56»')} {FINISH}")),
     "another warp's lanes": ("has lanes 32 to 63", within(f"{load(base='«%m¦%own»')} {WAIT_LOAD}")),
+    "packed halves at an odd column": (
+        "misaligned",
+        within(f"{load('«1¦2»').replace('.b32', '.pack::16b.b32')} {WAIT_LOAD}"),
+    ),
     "cells that nothing wrote": ("undefined", within(f"«¦{store()} {WAIT_STORE}» {READ_OUT}")),
     "adding to such cells": ("undefined", within(f"{multiply(adds='«1¦0»')} {FINISH} {READ_OUT}")),
     "a load before a store's wait": (
@@ -345,3 +349,12 @@ def test_kilns_code_is_strict_even_without_its_comments():
     ptx = re.sub(r"\bout\b", "$parameter0", TEMPLATE.format(wrong))
     with pytest.raises(KernelError, match=r"no tcgen05\.fence"):
         run_ptx(ptx, [np.zeros(512, np.float32)], 2)
+
+
+def test_a_lone_issuing_warp_takes_the_registers_of_four():
+    ptx = TEMPLATE.format("@%group setmaxnreg.dec.sync.aligned.u32 24;")
+    ptx = ptx.replace(".reqntid 256", ".reqntid 288 .maxnreg «176¦168»")
+    wrong, right = twins(ptx.replace("st.shared.v4", "@%group st.shared.v4"))
+    run_ptx(right, [np.zeros(512, np.float32)], 2)
+    with pytest.raises(KernelError, match="over 65536 registers"):
+        run_ptx(wrong, [np.zeros(512, np.float32)], 2)

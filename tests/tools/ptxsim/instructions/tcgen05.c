@@ -114,6 +114,10 @@ static Move decode_move(Warp *warp, const Instruction *in, unsigned address, uns
     move.column_count = count * move.columns_per_word * (move.shape >= SHAPE_16X64 ? 2 : 1);
     if (move.shape == SHAPE_16X32X2)
         move.second_half = uniform_operand(warp, in, address + 1);
+    /* Hardware faults on this: https://github.com/triton-lang/triton/pull/10321 */
+    if ((move.start.column | move.second_half) % move.columns_per_word)
+        fail(warp, 0, SIM_FAULT_MISALIGNED,
+             "misaligned access: packed halves start at an odd column");
     return move;
 }
 

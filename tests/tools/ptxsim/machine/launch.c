@@ -51,8 +51,10 @@ static const char *settle_registers(Launch *launch) {
     /* A thread that uses all 255 is given 256. */
     count = count >= MAX_REGISTERS ? MAX_REGISTERS + 1 : count;
     launch->initial_registers = count / REGISTER_STEP * REGISTER_STEP;
+    /* Each quarter of a multiprocessor has its own registers, so warps count in fours. */
+    uint64_t warps = align_up(launch->warp_count, WARPS_PER_GROUP);
     if (launch->module->uses_register_pool &&
-        launch->initial_registers * launch->warp_count * WARP_SIZE > REGISTER_FILE_SIZE)
+        launch->initial_registers * warps * WARP_SIZE > REGISTER_FILE_SIZE)
         return "the block's threads, at .maxnreg each, need over 65536 registers";
     return NULL;
 }
