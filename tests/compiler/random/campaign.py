@@ -47,6 +47,8 @@ def run_campaign(worker, options):
     used, remarks = collections.Counter(), collections.Counter()
     for seed in range(options.first, options.first + options.count):
         program = generate(options.kind, seed, options.target, options.host_maps)
+        if options.disable:
+            program.options["disable"] = options.disable.split(",")
         assembles = options.assemble > 0 and seed % options.assemble == 0
         failure = check_schedules(worker, program, assembles, options.schedules)
         used.update(techniques_in(worker.ptx))
@@ -81,6 +83,7 @@ def main():
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--target", help="such as sm_90a; otherwise each seed chooses")
     parser.add_argument("--host-maps", action="store_true", help="offer them to even seeds too")
+    parser.add_argument("--disable", metavar="NAMES", help="techniques to do without")
     parser.add_argument("--assemble", type=int, default=1, metavar="N", help="every Nth; 0: none")
     parser.add_argument("--schedules", type=int, default=1, metavar="N", help="of ptxsim, for each")
     parser.add_argument("--save", type=Path, metavar="DIR", help="shrink failures into file tests")

@@ -69,6 +69,8 @@ static bool answer(const char *problem) {
 static void read_request(Job *job, Request *request) {
     CompileOptions *options = &request->options;
     options->arch = read_blob(job).data;
+    if (features_parse(read_blob(job).data, &options->disabled_features))
+        job_fail(job, COMPILE_INTERNAL, (Location){0}, "an unknown technique is disabled");
     options->opt_level = (uint8_t)read_number();
     options->dynamic_shared = read_number();
     options->workspace = read_number();

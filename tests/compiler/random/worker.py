@@ -48,7 +48,9 @@ def encode(text, test, arrays, wants_remarks):
     flags = [bool(test.options.get(name)) for name in names]
     flags += [wants_remarks, test.options.get("assembler_version", 0)]
     flags.append(int(run.sim_flags[1]) if run.sim_flags[:1] == ["--seed"] else 0)
-    parts = [blob(test.targets[0].encode()), numbers(test.levels[0], *flags, *grid)]
+    disabled = ",".join(test.options.get("disable", []))
+    parts = [blob(test.targets[0].encode()), blob(disabled.encode())]
+    parts += [numbers(test.levels[0], *flags, *grid)]
     parts += [blob(text.encode()), numbers(len(arrays))]
     parts += [blob(array.tobytes()) for array in arrays.values()]
     parts.append(numbers(len(run.arguments)))
