@@ -118,6 +118,9 @@ Features target_features(const Target *target, Features disabled) {
         disabled |= FEATURE_OVERLAP | FEATURE_HOST_MAPS;
     if (disabled & (FEATURE_TMA | FEATURE_TCGEN05))
         disabled |= FEATURE_ISSUER;
+    /* A cluster with tensor memory declares enough shared memory to keep other blocks out. */
+    if (disabled & FEATURE_LARGE_SHARED && target->features & ~disabled & FEATURE_TCGEN05)
+        disabled |= FEATURE_CLUSTERS;
     if (disabled & (FEATURE_ISSUER | FEATURE_CLUSTERS))
         disabled |= FEATURE_PAIRS;
     return target->features & ~disabled;

@@ -68,3 +68,9 @@ def test_mma_sync_says_why(connection, change, reason):
     reply = compile_product(connection, **change)
     assert b"tcgen05" not in reply["output"] and b"mma.sync" in reply["output"]
     assert reason in reply["report"]
+
+
+def test_cluster_asks_for_no_shared_memory_that_its_launcher_lacks(connection):
+    reply = compile_product(connection, disable=["large-shared"], n=256, **PAIR)
+    assert b"tcgen05.mma" in reply["output"]
+    assert not reply["kernels"][0]["dynamic_shared_bytes"]
