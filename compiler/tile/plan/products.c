@@ -316,7 +316,7 @@ static void plan_tensor_product(Plan *plan, const Op *op, MmaPlan *mma, bool is_
     }
     plan->tensor_memory->is_by_warpgroup &= mma->rows.count > TENSOR_LANE_BITS;
     mma->kind = MMA_TENSOR;
-    mma->layout = tensor_sums_layout(plan, op, mma);
+    mma->layout = tensor_sums_layout(plan, op, mma, is_chained);
     tensor_scales_describe(plan, mma);
     mma_describe_operand(plan, mma, 1, true);
 }

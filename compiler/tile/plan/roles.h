@@ -98,9 +98,11 @@ static inline uint32_t roles_barrier_count(const Roles *roles, int stages) {
     return 2 * (stages + roles->has_turns + MOST_SUM_SETS * roles->has_issuer);
 }
 
-/* A gather keeps a pointer for each of its rows. */
+/* A gather keeps a pointer for each of its rows. An issuer's consumers have registers to spare. */
 static inline uint32_t roles_producer_registers(const Roles *roles) {
-    return roles->has_gathers ? 72 : 40;
+    if (roles->has_gathers)
+        return 72;
+    return roles->has_issuer ? 56 : 40;
 }
 
 /* Whether the target has roles, and the kernel's products are fast enough to need a producer. */

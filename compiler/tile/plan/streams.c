@@ -5,7 +5,10 @@
  * and nowhere else, and nothing overwrites it on the way. In attention:
  *
  *     o = mul o, scale       // streamed: read, scaled and written back, 32 columns at a time
- *     o = mma p, v, o */
+ *     o = mma p, v, o
+ *
+ * On its way to stores, a sum may also be permuted and cut into parts, each with a store of its
+ * own. Triton's kernels do that to shorten their epilogues. */
 #include "compiler/tile/plan/buffers.h"
 #include "compiler/tile/plan/loops.h"
 #include "compiler/tile/plan/memory.h"
@@ -16,15 +19,66 @@
 
 /* What all the uses of a tile lead to. */
 typedef struct {
-    const Op *sink;            /* null if there is none */
+    const Op *sink;            /* the last; null if there is none */
     const Accumulator *target; /* that the sink sets, or null */
     bool has_other_uses;
+    bool is_in_parts;        /* each sink takes only some part */
     uint32_t handed_over_at; /* the last use that leaves it where it is, in its accumulator */
 } Fate;
 
-static bool passes_pieces(const Plan *plan, const Op *op) {
-    bool keeps_places = op_has(op, TRAIT_ELEMENTWISE) || op->code == OP_RESHAPE;
-    return keeps_places && plan_holds_data(plan, op);
+typedef struct {
+    const Plan *plan;
+    const Layout **layouts; /* by id: that which a tile would have if it were streamed, or null */
+    Fate *fates;            /* by id */
+} Search;
+
+static bool moves_elements(const Op *op) {
+    return op->code == OP_PERMUTE || op->code == OP_EXTRACT;
+}
+
+/* Whether the part is made of whole pieces, and every thread has as many. */
+static bool takes_whole_pieces(const Op *extract, const Layout *source) {
+    for (uint32_t index = 1; index < extract->operand_count; index++) {
+        if (!value_is_constant(extract->operands[index]))
+            return false;
+    }
+    BitMap map = bitmap_of_operand(extract, 0);
+    uint32_t kept = bitmap_apply(&map, (1u << tile_bits(extract->type)) - 1);
+    uint32_t all = (1u << tile_bits(extract->operands[0]->type)) - 1;
+    return (kept | stream_piece_bits(source, PIECE_BITS)) == all;
+}
+
+/* The layout of the op's result, given that of a streamed operand. Null if it cannot be streamed.
+ */
+static const Layout *layout_after(const Plan *plan, const Op *op, const Layout *source) {
+    if (!source || !plan_holds_data(plan, op))
+        return NULL;
+    if (op_has(op, TRAIT_ELEMENTWISE) || op->code == OP_RESHAPE)
+        return source;
+    if (!moves_elements(op) || (op->code == OP_EXTRACT && !takes_whole_pieces(op, source)))
+        return NULL;
+    BitMap map = bitmap_of_operand(op, 0);
+    map = bitmap_invert(&map);
+    Layout layout = layout_map(source, &map);
+    return job_copy(plan->job, &layout, 1, sizeof(layout));
+}
+
+static const Layout *layout_of_sum(const Plan *plan, const Op *value) {
+    const ValuePlan *own = plan_of(plan, value);
+    if (own->accumulator)
+        return own->accumulator->layout;
+    return op_is_tensor_product(plan, value) ? &own->mma->layout : NULL;
+}
+
+static void find_layout(const Search *search, const Op *op) {
+    const Layout **own = &search->layouts[op->id];
+    for (uint32_t index = 0; index < op->operand_count && !*own; index++) {
+        const Op *operand = op->operands[index];
+        if (!operand)
+            continue;
+        const Layout *sum = layout_of_sum(search->plan, operand);
+        *own = layout_after(search->plan, op, sum ? sum : search->layouts[operand->id]);
+    }
 }
 
 static bool stores_pieces(const Plan *plan, const Op *op, uint32_t index) {
@@ -43,27 +97,42 @@ static const Accumulator *target_of(const Plan *plan, const Op *op, uint32_t ind
     return index >= first ? plan_of(plan, flow.targets[index - first])->accumulator : NULL;
 }
 
-static Fate fate_of_use(const Plan *plan, const Fate *fates, const Op *op, uint32_t index) {
-    if (passes_pieces(plan, op))
-        return fates[op->id];
+/* A sum that is set from itself is overwritten piece by piece, so its elements must not move. */
+static Fate fate_through(const Search *search, const Op *op) {
+    Fate fate = search->fates[op->id];
+    fate.has_other_uses |= moves_elements(op) && fate.sink && !op_writes(fate.sink);
+    fate.is_in_parts |= op->code == OP_EXTRACT;
+    return fate;
+}
+
+static Fate fate_of_use(const Search *search, const Op *op, uint32_t index) {
+    const Plan *plan = search->plan;
+    if (search->layouts[op->id])
+        return fate_through(search, op);
     const Accumulator *target = target_of(plan, op, index);
     bool is_sink =
         target || stores_pieces(plan, op, index) || (index == 2 && op_is_tensor_product(plan, op));
     return (Fate){is_sink ? op : NULL, target, !is_sink};
 }
 
-static void note_use(const Plan *plan, Fate *fates, const Op *op, uint32_t index) {
+static void note_use(const Search *search, const Op *op, uint32_t index) {
+    const Plan *plan = search->plan;
     const Op *value = op->operands[index];
-    Fate *fate = &fates[value->id];
-    Fate use = fate_of_use(plan, fates, op, index);
+    Fate *fate = &search->fates[value->id];
+    Fate use = fate_of_use(search, op, index);
     if (use.sink == op && use.target && use.target == plan_of(plan, value)->accumulator) {
         fate->handed_over_at = larger(fate->handed_over_at, plan_of(plan, op)->position);
         return;
     }
+    if (use.has_other_uses || !use.sink || loop_between(value, use.sink)) {
+        fate->has_other_uses = true;
+        return;
+    }
     bool differs = fate->sink && (fate->sink != use.sink || fate->target != use.target);
-    fate->has_other_uses |=
-        use.has_other_uses || !use.sink || differs || loop_between(value, use.sink);
-    fate->sink = use.sink;
+    fate->is_in_parts = use.is_in_parts && (!fate->sink || fate->is_in_parts);
+    fate->has_other_uses |= differs && !fate->is_in_parts;
+    if (!fate->sink || plan_of(plan, use.sink)->position > plan_of(plan, fate->sink)->position)
+        fate->sink = use.sink;
     fate->target = use.target;
 }
 
@@ -98,9 +167,9 @@ static void stream_sums(const Plan *plan, const Fate *fates, const Value *values
         const Op *value = values[index];
         ValuePlan *own = plan_of(plan, value);
         const Fate *fate = &fates[value->id];
-        if (!own->accumulator && !op_is_tensor_product(plan, value))
+        if (!layout_of_sum(plan, value))
             continue;
-        own->layout = own->accumulator ? own->accumulator->layout : &own->mma->layout;
+        own->layout = layout_of_sum(plan, value);
         own->is_streamed = !fate->has_other_uses && !is_overwritten(plan, value, fate, from);
         if (own->is_streamed && fate->sink)
             own->streamed_until = plan_of(plan, fate->sink)->position;
@@ -114,8 +183,9 @@ static void stream_step(const Plan *plan, const Op *op) {
         const ValuePlan *operand = plan_of(plan, op->operands[index]);
         if (!operand->is_streamed)
             continue;
-        own->layout = operand->layout;
-        own->lazy_depth = plan_depth_if_lazy(plan, op);
+        const Layout *layout = layout_after(plan, op, operand->layout);
+        own->layout = layout ? layout : own->layout;
+        own->lazy_depth = layout ? plan_depth_if_lazy(plan, op) : 0;
         own->is_streamed = own->lazy_depth > 0;
     }
 }
@@ -124,11 +194,15 @@ void plan_streams(Plan *plan) {
     if (!plan->tensor_memory)
         return;
     Fate *fates = SCRATCH_ARRAY(plan->job, Fate, plan->function->value_count);
+    Search search = {plan, SCRATCH_ARRAY(plan->job, const Layout *, plan->function->value_count),
+                     fates};
+    for (uint32_t position = 0; position < plan->ops.count; position++)
+        find_layout(&search, plan->ops.items[position]);
     for (uint32_t position = plan->ops.count; position-- > 0;) {
         const Op *op = plan->ops.items[position];
         for (uint32_t index = 0; index < op->operand_count; index++) {
             if (op->operands[index] && plan_holds_data(plan, op->operands[index]))
-                note_use(plan, fates, op, index);
+                note_use(&search, op, index);
         }
     }
     for (uint32_t position = 0; position < plan->ops.count; position++) {
@@ -137,7 +211,7 @@ void plan_streams(Plan *plan) {
             stream_sums(plan, fates, &op, 1, position + 1);
         else if (op_is_control(op))
             stream_sums(plan, fates, op->results, op->result_count, plan_of(plan, op)->end + 1);
-        else if (passes_pieces(plan, op))
+        else if (search.layouts[op->id])
             stream_step(plan, op);
         if (op_is_loop(op))
             stream_sums(plan, fates, loop_carried(op), loop_carried_count(op), position + 1);

@@ -86,7 +86,7 @@ static inline bool op_is_tensor_product(const Plan *plan, const Op *op) {
 /* tensor_products.c */
 /* Why a product of this type and shape cannot use tcgen05 and what to change, or null if it can. */
 const char *tensor_product_obstacle(const Plan *plan, const Op *op);
-Layout tensor_sums_layout(const Plan *plan, const Op *op, const MmaPlan *mma);
+Layout tensor_sums_layout(const Plan *plan, const Op *op, const MmaPlan *mma, bool is_chained);
 /* Of the root of a left operand that threads write to tensor memory. */
 Layout tensor_operand_layout(const MmaPlan *mma);
 

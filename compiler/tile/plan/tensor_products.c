@@ -48,15 +48,23 @@ static Bit top_bit(Field *field) {
     return field->first + --field->count;
 }
 
-/* Threads beyond one for each row share the rows' columns. */
-Layout tensor_sums_layout(const Plan *plan, const Op *op, const MmaPlan *mma) {
+/* Threads beyond one for each row share the rows' columns. A left operand wants them halved.
+ * Otherwise two warpgroups take pieces by turns, so that both have a share in any part that is
+ * stored. */
+Layout tensor_sums_layout(const Plan *plan, const Op *op, const MmaPlan *mma, bool is_chained) {
     Field columns = mma->columns;
     int row = 0;
     Layout layout = layout_empty();
     for (int position = 0; position < plan->thread_bits; position++) {
         bool skips_lanes = position == LANE_BITS - 1 && mma->rows.count < TENSOR_LANE_BITS;
         bool has_row = row < mma->rows.count && !skips_lanes;
-        layout.thread[position] = has_row ? field_bit(mma->rows, row++) : top_bit(&columns);
+        bool takes_turns =
+            position == WARPGROUP_THREAD_BITS && !is_chained && columns.count > PIECE_BITS;
+        if (has_row)
+            layout.thread[position] = field_bit(mma->rows, row++);
+        else
+            layout.thread[position] =
+                takes_turns ? field_bit(columns, PIECE_BITS) : top_bit(&columns);
     }
     layout_complete(&layout, (1u << tile_bits(op->type)) - 1);
     return layout;

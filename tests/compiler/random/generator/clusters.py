@@ -248,5 +248,8 @@ class ClusterWriter(ArrayWriter):
         is_atomic = self.odd(0.15)
         if not is_atomic:
             total = self.cast(total, self.rng.choice([self.sum_type, self.sum_type, "f16", "f64"]))
+        self.store_result(total, is_atomic)
+
+    def store_result(self, total, is_atomic):
         array = self.declared(total.element, self.sizes, is_output=True)
         self.store(array, total, self.indices, is_atomic)
