@@ -216,6 +216,8 @@ static void store_streamed(Lowering *lowering, const Op *op) {
         operands.addresses = access_addresses(lowering, op, &slice, &operands.vector);
         perform(lowering, op, &slice, &operands);
     } while (pieces_next(lowering, &pieces));
+    /* The exchanges' barriers do not order the last piece. */
+    announce_access(lowering, op, access_token(op), NULL);
 }
 
 /* This stands in for TMA and seldom runs, so it is a short loop over vectors. */
