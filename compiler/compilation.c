@@ -44,8 +44,8 @@ const CompileError *compilation_error(const Compilation *compilation) {
     return &compilation->job.error;
 }
 
-/* A reader may ask what the target has. But only lowering needs there to be one, so a caller may
- * choose it in between. */
+/* A reader may ask what the target has. But only lowering needs there to be one, and a caller may
+ * switch techniques off in between. */
 static void find_target(Job *job) {
     job->target = target_find(job->options.arch ? job->options.arch : "");
     job->features = job->target ? target_features(job->target, job->options.disabled_features) : 0;

@@ -37,13 +37,12 @@ static void work_out_grid(Job *job, const Launch *launch, Compiled *compiled) {
         job_fail(job, COMPILE_INTERNAL, 0, "cannot work out the grid of %s", info->source_name);
 }
 
-Compiled compile_launch(Compilation *compilation, const Launch *launch, const char *arch) {
+Compiled compile_launch(Compilation *compilation, const Launch *launch) {
     Job *job = &compilation->job;
     const char *wrong = disable_from_environment(&job->options.disabled_features);
     if (wrong)
         job_fail(job, COMPILE_INVALID_OPTION, 0, "%s", wrong);
     const char *name = launch->kernel->signature.name;
-    job->options.arch = arch;
     job->options.opt_level = 3;
     job->options.host_maps = true;
     lower(compilation);

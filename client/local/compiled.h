@@ -13,6 +13,6 @@ typedef struct {
 /* Lowers the module that has been read, with the job's options, and fails the job if that does.
  * Lowering rewrites the kernel, so afterwards `launch->kernel` no longer describes the arguments.
  */
-Compiled compile_launch(Compilation *compilation, const Launch *launch, const char *arch);
+Compiled compile_launch(Compilation *compilation, const Launch *launch);
 
 #endif

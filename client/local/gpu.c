@@ -130,29 +130,32 @@ static AssemblerPromise drivers_assembler(const Driver *driver) {
     return (AssemblerPromise){(uint32_t)version, .for_target_only = true};
 }
 
-int gpu_run(Compilation *compilation, const Launch *launch) {
-    GpuRun run = {0};
-    const char *problem = driver_load(&run.driver);
+int gpu_find(Gpu *gpu, CompileOptions *options) {
+    const char *problem = driver_load(&gpu->driver);
     unsigned sm = 0;
-    CUresult error = problem ? CUDA_SUCCESS : run.driver.cuInit(0);
+    CUresult error = problem ? CUDA_SUCCESS : gpu->driver.cuInit(0);
     if (!problem && !error)
-        error = driver_find_device(&run.driver, 0, &run.device, &sm);
+        error = driver_find_device(&gpu->driver, 0, &gpu->device, &sm);
     if (problem || error)
         return local_error(EXIT_OTHER, "there is no usable GPU (%s); --on interp needs none",
-                           problem ? problem : driver_error_name(&run.driver, error));
+                           problem ? problem : driver_error_name(&gpu->driver, error));
     const Target *target = best_target(sm);
     if (!target)
         return local_error(EXIT_OTHER, "the GPU is sm_%u, and Kiln needs %s or later", sm,
                            target_at(0)->name);
-
-    /* Lowering rewrites the kernel, so what its signature says is noted first. */
-    run.arguments = gpu_arguments_describe(&compilation->job, launch);
-    CompileOptions *options = &compilation->job.options;
+    options->arch = target->name;
     options->dynamic_shared = true;
-    options->assembler = drivers_assembler(&run.driver);
+    options->assembler = drivers_assembler(&gpu->driver);
     options->disabled_features |= features_refused(target, options->assembler);
     options->disabled_features |= failed_techniques(sm);
-    Compiled compiled = compile_launch(compilation, launch, target->name);
+    return EXIT_DONE;
+}
+
+int gpu_run(const Gpu *gpu, Compilation *compilation, const Launch *launch) {
+    GpuRun run = {.driver = gpu->driver, .device = gpu->device};
+    /* Lowering rewrites the kernel, so what its signature says is noted first. */
+    run.arguments = gpu_arguments_describe(&compilation->job, launch);
+    Compiled compiled = compile_launch(compilation, launch);
     run.grid = compiled.grid;
     return run_on_device(&run, compiled.ptx, compiled.kernel);
 }

@@ -52,6 +52,7 @@ typedef struct {
     CompileOptions options;
     LaunchRequest run;
     SimOutcome sim;
+    Gpu gpu;
 } Request;
 
 static int take_option(Request *request, int code, const char *word) {
@@ -188,7 +189,7 @@ static void run_on_interpreter(Compilation *compilation, Request *request) {
 /* No assembler runs, so the code is that for one with none of the known faults. */
 static void run_on_simulator(Compilation *compilation, Request *request) {
     compilation->job.options.assembler.release = FAULTLESS_RELEASE;
-    sim_run(compilation, &request->run.launch, request->arch, &request->sim);
+    sim_run(compilation, &request->run.launch, &request->sim);
 }
 
 static int run_kernel(Compilation *compilation, Request *request, Arguments *arguments) {
@@ -198,12 +199,20 @@ static int run_kernel(Compilation *compilation, Request *request, Arguments *arg
     launch_prepare(compilation, &request->run, arguments);
     int status = EXIT_DONE;
     if (is_on(request, "gpu"))
-        status = gpu_run(compilation, &request->run.launch);
+        status = gpu_run(&request->gpu, compilation, &request->run.launch);
     else if (is_on(request, "sim"))
         run_on_simulator(compilation, request);
     else
         run_on_interpreter(compilation, request);
     return status == EXIT_DONE ? arguments_save(job, arguments, request->out) : status;
+}
+
+static int choose_target(Request *request) {
+    if (is_on(request, "gpu"))
+        return gpu_find(&request->gpu, &request->options);
+    if (is_on(request, "sim"))
+        request->options.arch = sim_target(request->arch);
+    return EXIT_DONE;
 }
 
 static int run_source(Request *request, const void *source, size_t size) {
@@ -212,17 +221,18 @@ static int run_source(Request *request, const void *source, size_t size) {
                            request->path);
     /* The simulator runs the code that Tile IR's launchers would get, and they give none. */
     request->options.dynamic_shared = !bytecode_has_magic(source, size);
-    if (is_on(request, "sim"))
-        request->options.arch = sim_target(request->arch);
+    int status = choose_target(request);
+    if (status != EXIT_DONE)
+        return status;
     Compilation *compilation = compilation_create(&request->options);
     if (!compilation)
         return local_error(EXIT_OTHER, "out of memory");
     Arguments arguments = {0};
     const char *name =
         strcmp(request->path, "-") == 0 && request->error_path ? NULL : request->path;
-    int status = compilation_read(compilation, name, source, size)
-                     ? run_kernel(compilation, request, &arguments)
-                     : report(compilation, request);
+    status = compilation_read(compilation, name, source, size)
+                 ? run_kernel(compilation, request, &arguments)
+                 : report(compilation, request);
     arguments_close(&arguments);
     compilation_destroy(compilation);
     return status;

@@ -325,8 +325,7 @@ const char *sim_target(const char *arch) {
     return own ? own->name : arch;
 }
 
-void sim_run(Compilation *compilation, const Launch *launch, const char *arch,
-             SimOutcome *outcome) {
+void sim_run(Compilation *compilation, const Launch *launch, SimOutcome *outcome) {
     Job *job = &compilation->job;
     SimRun run = {.job = job, .launch = *launch, .declared = *launch->kernel, .outcome = outcome};
     run.declared.signature.parameters =
@@ -335,7 +334,7 @@ void sim_run(Compilation *compilation, const Launch *launch, const char *arch,
     run.launch.kernel = &run.declared;
     run.files = JOB_ARRAY(job, const char *, launch_argument_count(launch));
     job->options.line_info = true;
-    Compiled compiled = compile_launch(compilation, launch, sim_target(arch));
+    Compiled compiled = compile_launch(compilation, launch);
     outcome->has_started = true;
     memcpy(outcome->grid, compiled.grid, sizeof outcome->grid);
     simulate_in_folder(&run, &compiled);

@@ -16,7 +16,7 @@ typedef struct {
 const char *sim_target(const char *arch);
 
 /* Compiles the module that has been read, and runs the kernel in the program ptxsim, updating its
- * arrays in place. `arch` may be null. Whatever goes wrong fails the job. */
-void sim_run(Compilation *compilation, const Launch *launch, const char *arch, SimOutcome *outcome);
+ * arrays in place. Whatever goes wrong fails the job. */
+void sim_run(Compilation *compilation, const Launch *launch, SimOutcome *outcome);
 
 #endif

@@ -39,7 +39,7 @@ static bool simulate(Compilation *compilation, LaunchRequest *request, Arguments
     if (setjmp(compilation->job.escape))
         return false;
     launch_prepare(compilation, request, arguments);
-    sim_run(compilation, &request->launch, compilation->job.options.arch, outcome);
+    sim_run(compilation, &request->launch, outcome);
     return true;
 }
 

@@ -5,7 +5,10 @@ from pathlib import Path
 import pytest
 from calibration.peers import Kernel, Triton, describe_arguments
 from calibration.scaled_products import ScaledProduct
+from calibration.simulate import check_arrays
 from calibration.simulate import simulate as simulate_case
+from driver import driver_environment
+from suite import command_arguments
 from support import peer
 from support.mutation import survivors
 from support.running import assemble, compile_kernel, simulate
@@ -95,6 +98,11 @@ def triton():
         yield worker
 
 
+def tritons_ir(triton, product):
+    request = {"arguments": describe_arguments(product.case()), "capability": 120, "options": {}}
+    return triton.ask(kernel=product.twin, **request)["ttir"]
+
+
 @pytest.mark.parametrize(
     "product",
     [
@@ -107,8 +115,7 @@ def triton():
 )
 def test_tritons_scaled_dot(connection, ptxas, triton, product):
     case = product.case()
-    request = {"arguments": describe_arguments(case), "capability": 120, "options": {}}
-    source = triton.ask(kernel=product.twin, **request)["ttir"]
+    source = tritons_ir(triton, product)
     for target in TARGETS:
         reply = compile_kernel(connection, source, target, dynamic_shared=True)
         ptx = reply["output"].decode()
@@ -117,3 +124,14 @@ def test_tritons_scaled_dot(connection, ptxas, triton, product):
         shared_bytes = reply["kernels"][0]["dynamic_shared_bytes"]
         counts = simulate_case(Kernel(ptx, shared_bytes), case)
         assert counts["tensor_copies"] or not product.is_interleaved
+
+
+def test_kiln_run_reads_tritons_ir_for_the_gpus_chip(run, triton, tmp_path):
+    product = ScaledProduct("mxfp4", (128, 32, 64))
+    case, log = product.case(), tmp_path / "launches"
+    (tmp_path / "kernel.ttir").write_text(tritons_ir(triton, product))
+    command = ["run", "kernel.ttir", "--on", "gpu", "--grid", "2", "--out", "out", "--"]
+    environment = driver_environment(devices="sm_120", launches=log)
+    run("kiln", *command, *command_arguments(case, tmp_path), env=environment, cwd=tmp_path)
+    check_arrays(case, tmp_path / "out")
+    assert "block_scale" in log.read_text()
