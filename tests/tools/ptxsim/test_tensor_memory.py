@@ -327,6 +327,12 @@ def test_sums_may_overwrite_the_a_of_an_earlier_product():
     assert launch(within(code))[0] == 32
 
 
+def test_lanes_may_fence_and_signal_in_two_groups():
+    halves = f"""and.b32 %r3, %t, 16; setp.eq.u32 %p, %r3, 0; @%p bra LOWER;
+        {BEFORE} barrier.sync 0; bra JOINED; LOWER: {BEFORE} barrier.sync 0; JOINED:"""
+    launch(f"{allocate()} {AFTER} {load()} {WAIT_LOAD} {halves} {release()}")
+
+
 def test_a_kernel_has_one_size_of_group():
     with pytest.raises(KernelError, match=r"the same \.cta_group"):
         launch(f"{allocate()} {release(blocks=2)}")

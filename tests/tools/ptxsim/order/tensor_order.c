@@ -132,12 +132,13 @@ static void publish_fenced_moves(Warp *warp) {
 
 /* A load or store belongs to all 32 lanes, so each must fence it and then signal. */
 void fence_before_sync(Warp *warp, LaneMask lanes) {
-    warp->tensor_fenced_lanes |= lanes;
     bool is_news = memcmp(warp->tensor_fences, warp->tensor_waits, sizeof warp->tensor_waits) != 0;
-    if (warp->tensor_fenced_lanes != ALL_LANES || !is_news)
+    if (!is_news)
         return;
-    memcpy(warp->tensor_fences, warp->tensor_waits, sizeof warp->tensor_waits);
-    warp->tensor_silent_lanes = ALL_LANES;
+    warp->tensor_silent_lanes |= lanes & ~warp->tensor_fenced_lanes;
+    warp->tensor_fenced_lanes |= lanes;
+    if (warp->tensor_fenced_lanes == ALL_LANES)
+        memcpy(warp->tensor_fences, warp->tensor_waits, sizeof warp->tensor_waits);
 }
 
 void signal_tensor_moves(Warp *warp, LaneMask lanes) {
