@@ -144,7 +144,7 @@ void lower_tensor_product(Lowering *lowering, const Op *op) {
     announce_tensor_memory(lowering, HAZARD_WILL_WRITE);
     announce_tensor_event(lowering, USE_BY_OTHERS, columns_of_product(op));
     Op *branch = begin_in_issuer(lowering);
-    add_instruction(lowering, "tcgen05.fence::after_thread_sync", TCGEN05_VERSION);
+    add_instruction(lowering, product_fence, TCGEN05_VERSION);
     /* Made before a loop, each instruction's descriptors would hold registers all through it. */
     lowering->builder->hoist = false;
     for (int side = MMA_LEFT_SCALE; side < mma->operand_count; side++)

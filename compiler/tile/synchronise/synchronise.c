@@ -248,8 +248,10 @@ void tile_synchronise(const Plan *plan, Module *module, Function *kernel) {
     if (plan->tensor_memory)
         settle_tensor_guards(plan->job, builder);
     synchronise(plan, builder, false);
-    if (plan->tensor_memory)
-        synchronise(plan, builder, true);
+    if (!plan->tensor_memory)
+        return;
+    synchronise(plan, builder, true);
+    drop_repeated_fences(&kernel->body);
 }
 
 void describe_hazard(const void *job, const Op *op, Text *text) {

@@ -4,6 +4,8 @@
 #include "compiler/tile/plan/tensor_memory.h"
 #include "compiler/tile/synchronise/synchronise.h"
 
+const char product_fence[] = "tcgen05.fence::after_thread_sync";
+
 static const char *const event_names[] = {
     [GUARD_STORED] = "tcgen05.wait::st.sync.aligned",
     [GUARD_ACCESSED] = "tcgen05.fence::before_thread_sync",
@@ -147,5 +149,31 @@ void settle_tensor_guards(Job *job, Builder *builder) {
                            .operand_count = 1,
                            .immediate = TCGEN05_VERSION,
                            .text = event_names[hazard->event]});
+    }
+}
+
+/* Products start in a branch that only the issuing thread takes, and that opens with the fence. */
+static bool starts_products(const Op *op) {
+    const Op *first = op->code == OP_IF ? op->regions[0].first : NULL;
+    return first && first->code == OP_PTX && first->text == product_fence;
+}
+
+static bool may_receive_signal(const Op *op) {
+    bool has_no_effects = op->code == OP_PTX && (op->flags & FLAG_DROPPABLE);
+    return op_region_count(op) || !(op_is_pure(op) || has_no_effects);
+}
+
+void drop_repeated_fences(Region *region) {
+    bool is_fenced = false;
+    for (Op *op = region->first; op; op = op->next) {
+        if (starts_products(op)) {
+            if (is_fenced)
+                op->regions[0].first = op->regions[0].first->next;
+            is_fenced = true;
+            continue;
+        }
+        is_fenced &= !may_receive_signal(op);
+        for (unsigned index = 0; index < op_region_count(op); index++)
+            drop_repeated_fences(&op->regions[index]);
     }
 }

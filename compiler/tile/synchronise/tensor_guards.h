@@ -34,4 +34,10 @@ typedef enum {
 void settle_tensor_guards(Job *job, Builder *builder);
 const char *tensor_event_name(TensorEvent event);
 
+/* What the issuing thread runs before each product. It is known by its address. */
+extern const char product_fence[];
+/* Removes it where nothing can have signalled that thread since the last. Barriers must be placed.
+ */
+void drop_repeated_fences(Region *region);
+
 #endif

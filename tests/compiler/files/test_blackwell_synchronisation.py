@@ -152,9 +152,7 @@ def test_file_needs_all_of_tcgen05s_own(connection, name):
             simulate(reply | {"output": ptx.encode()}, each)
 
     alive = survivors(reply["output"].decode(), run, only=": tcgen05")
-    # Each product starts with a fence, which is spare if it follows another product at once.
-    spare = ["tcgen05.fence::after_thread_sync;"] * (name == "two_scores")
-    assert [each.statement for each in alive] == spare, alive
+    assert not alive, "\n".join(map(repr, alive))
 
 
 def compile_core(connection, name):
