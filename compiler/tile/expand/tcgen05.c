@@ -10,6 +10,7 @@
 #include "compiler/tile/plan/scales.h"
 
 /* The fields of an instruction descriptor. */
+#define SATURATES (1u << 3)
 #define SUM_TYPE_SHIFT 4
 #define OPERAND_TYPE_SHIFT 7 /* the left one's; the right one's follows */
 #define OPERAND_TYPE_BITS 3
@@ -59,6 +60,8 @@ static uint32_t instruction_descriptor(const Plan *plan, const Op *op) {
     uint32_t bits = (mma->shape->accumulator == SCALAR_I32 ? 2u : 1u) << SUM_TYPE_SHIFT;
     if (mma->scaled)
         bits = mma->scaled->scale == SCALAR_F8E8M0 ? SCALES_ARE_POWERS : 0;
+    if (op->flags & FLAG_SATURATE)
+        bits |= SATURATES;
     for (int side = 0; side < 2; side++) {
         const MmaOperand *operand = &mma->operands[side];
         bits |= operand_type(op, mma, side) << (OPERAND_TYPE_SHIFT + side * OPERAND_TYPE_BITS);

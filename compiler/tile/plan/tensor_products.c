@@ -22,8 +22,6 @@ static const char *type_obstacle(const Plan *plan, const Op *op) {
     if (type_is_integer(input) &&
         !(op->flags & FLAG_UNSIGNED) != !(op->flags & FLAG_UNSIGNED_RIGHT))
         return "one factor is signed and the other is not";
-    if (op->flags & FLAG_SATURATE)
-        return "the sum saturates";
     if (k * type_bytes(input) < STEP_BYTES)
         return "it takes 32 bytes along K; use tiles with a longer K";
     return NULL;

@@ -1,7 +1,7 @@
 // CUTLASS's own Blackwell product, d = a @ b.T, with the host code that fills its parameters.
 // ELEMENT is the type of a and b, and SUM that of d. SCHEDULE names the kernel, TILE_M, TILE_N and
 // TILE_K the tile of a block or pair, and CLUSTER_M and CLUSTER_N the cluster's shape. With SCALED,
-// ELEMENT also names the type of the scales.
+// ELEMENT also names the type of the scales. Integer sums saturate, as cuTile's do.
 #include <cutlass/cutlass.h>
 #include <cutlass/epilogue/collective/collective_builder.hpp>
 #include <cutlass/gemm/collective/collective_builder.hpp>
@@ -19,9 +19,26 @@ using Epilogue = cutlass::epilogue::collective::CollectiveBuilder<
     cutlass::arch::Sm100, Unit, TileShape, ClusterShape,
     cutlass::epilogue::collective::EpilogueTileAuto, SUM, SUM, void, Rows, 4, SUM, Rows, 4,
     cutlass::epilogue::EPILOGUE>::CollectiveOp;
-using MainLoop = cutlass::gemm::collective::CollectiveBuilder<
+using BuiltLoop = cutlass::gemm::collective::CollectiveBuilder<
     cutlass::arch::Sm100, Unit, ELEMENT, Rows, 32, ELEMENT, Columns, 32, SUM, TileShape,
     ClusterShape, cutlass::gemm::collective::StageCount<3>, cutlass::gemm::SCHEDULE>::CollectiveOp;
+
+// The builder has no option for the saturating instruction, so it is put in afterwards.
+template <class Part> struct Saturating {
+    using Type = Part;
+};
+template <class A, class B, class D, int M, int N, UMMA::Major A_MAJOR, UMMA::Major B_MAJOR,
+          class... Layouts>
+struct Saturating<
+    TiledMMA<MMA_Atom<SM100_MMA_S8_SS<A, B, D, M, N, A_MAJOR, B_MAJOR>>, Layouts...>> {
+    using Instruction = SM100_MMA_S8_SS<A, B, D, M, N, A_MAJOR, B_MAJOR, UMMA::Saturate::True>;
+    using Type = TiledMMA<MMA_Atom<Instruction>, Layouts...>;
+};
+template <class... Parts> struct Saturating<cutlass::gemm::collective::CollectiveMma<Parts...>> {
+    using Type = cutlass::gemm::collective::CollectiveMma<typename Saturating<Parts>::Type...>;
+};
+
+using MainLoop = Saturating<BuiltLoop>::Type;
 using Kernel = cutlass::gemm::kernel::GemmUniversal<Shape<int, int, int, int>, MainLoop, Epilogue,
                                                     cutlass::gemm::StaticPersistentScheduler>;
 

@@ -204,6 +204,7 @@ const char *const CALIBRATED_FORMS[] = {
     /* test_cutlass[u8] */
     "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64",
     "kind i8: u8 x u8 in s32",
+    "saturation",
     /* test_cutlass[pairs] */
     "cp.async.bulk.tensor.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster",
     /* test_cutlass[mxfp8] */
