@@ -204,7 +204,7 @@ static void print_cluster(ModulePrinter *module, const Signature *signature) {
         return;
     print_directive(module, "\n.reqnctapercluster ", signature->cluster_blocks);
     text_add(module->job, &module->text, ", 1, 1");
-    if (module->job->options.triton.scratch_parameters && signature->program_order)
+    if (module->job->options.triton.scratch_parameters)
         return;
     text_add(module->job, &module->text, "\n.blocksareclusters");
     if (module->version < CLUSTER_GRID_VERSION)

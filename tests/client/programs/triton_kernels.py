@@ -66,11 +66,12 @@ def described_matmul(a, BLOCK: tl.constexpr, span, b, result):
 
 @triton.jit
 def persistent_matmul(a, b, result, tiles, depth):
+    """Adds the number of programs, since the product alone is right with any grid."""
     for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
         total = tl.zeros((256, 64), tl.float32)
         for k in range(0, depth, 32):
             total = tl.dot(a.load([tile * 256, k]), b.load([k, 0]), total)
-        result.store([tile * 256, 0], total)
+        result.store([tile * 256, 0], total + tl.num_programs(0))
 
 
 @triton.jit

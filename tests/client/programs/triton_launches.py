@@ -122,7 +122,7 @@ def multiply_in_clusters():
     right = TensorDescriptor(b, [96, 64], [64, 1], [32, 64])
     target = TensorDescriptor(result, [700, 64], [64, 1], [256, 64])
     launched = persistent_matmul[(2,)](left, right, target, 3, 96, num_ctas=2)
-    np.testing.assert_array_equal(result.read(), a.array.astype(np.float32) @ b.array)
+    np.testing.assert_array_equal(result.read(), a.array.astype(np.float32) @ b.array + 2)
     assert ("cta_group::2" if chip == 100 else "multicast") in launched.asm["ptx"]
     return launched
 
