@@ -328,8 +328,9 @@ def test_sums_may_overwrite_the_a_of_an_earlier_product():
 
 
 def test_lanes_may_fence_and_signal_in_two_groups():
-    halves = f"""and.b32 %r3, %t, 16; setp.eq.u32 %p, %r3, 0; @%p bra LOWER;
-        {BEFORE} barrier.sync 0; bra JOINED; LOWER: {BEFORE} barrier.sync 0; JOINED:"""
+    signal = f"{BEFORE} barrier.sync 1, 128;"
+    halves = f"""@!%group bra JOINED; and.b32 %r3, %t, 16; setp.eq.u32 %p, %r3, 0; @%p bra LOWER;
+        {signal} bra JOINED; LOWER: {signal} JOINED:"""
     launch(f"{allocate()} {AFTER} {load()} {WAIT_LOAD} {halves} {release()}")
 
 
