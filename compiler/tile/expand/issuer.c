@@ -7,8 +7,6 @@
 #include "compiler/tile/expand/tensor_memory.h"
 #include "compiler/tile/expand/tiles.h"
 
-#define WARP_THREADS 32
-
 /* Which of the places in tensor memory the set with this number takes. */
 Value sums_place(Lowering *lowering, Value number) {
     return build_immediate(lowering->builder, OP_AND, 0, number,

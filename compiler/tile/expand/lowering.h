@@ -9,6 +9,8 @@
 #include "compiler/ir/builder.h"
 #include "compiler/tile/plan/buffers.h"
 
+#define WARP_THREADS (1 << LANE_BITS)
+
 typedef struct ValueState ValueState; /* tiles.h */
 
 /* Scratch memory is handed out as the code is made: see storage.c. */

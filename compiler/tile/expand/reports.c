@@ -151,8 +151,8 @@ void lower_assert(Lowering *lowering, const Op *op) {
     if (has_report && plan_traps_silently(lowering->plan))
         job_remark(
             builder->job, op->location,
-            "the assert fails the launch without its message, since printing would serialise "
-            "every wgmma; compile at -O1 or below to see the message");
+            "the assert fails the launch without its message, since printing takes a call, which "
+            "slows every product; compile at -O1 or below to see the message");
     Chunks chunks;
     chunks_begin(lowering, &chunks, plan_of(lowering->plan, condition)->layout);
     const Slice *slice = &chunks.slice;

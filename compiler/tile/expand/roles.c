@@ -7,7 +7,6 @@
 #include "compiler/tile/plan/products.h"
 
 #define HOPPER_VERSION 80
-#define WARP_THREADS 32
 /* An address in shared memory names its block from this bit up. */
 #define RANK_SHIFT 24
 

@@ -9,7 +9,6 @@
 
 /* Before PTX 8.6, assemblers took a map's strides in the wrong unit. */
 #define TENSOR_MAP_VERSION 86
-#define WARP_THREADS 32
 
 /* Whether the integer is from 1 to `most`. */
 static Value is_within(Builder *builder, Value value, int64_t most) {

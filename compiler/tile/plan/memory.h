@@ -24,7 +24,7 @@ struct MemoryPlan {
     TensorMap *map;    /* through which TMA may copy it, or null */
     int slot_number;   /* which of its iteration's slots it takes in the ring of a kernel with roles
                         */
-    bool is_described; /* wgmma reads it from there, so that layout must stay */
+    bool is_described; /* a descriptor finds it there, so that layout must stay */
     bool holds_scales; /* a product's: so few bytes that only some threads need copy them */
     bool is_paired;    /* every vector must hold two adjacent elements, or more */
     bool is_by_nibble; /* 4-bit elements go one by one, and addresses count half bytes */

@@ -84,8 +84,7 @@ static bool can_transpose(const MmaPlan *mma, Type type) {
     return type_bits(type) == 16 || (type_bits(type) == 8 && mma->kind == MMA_TENSOR && !has_pairs);
 }
 
-/* Products that share a
- * load usually want one layout, even where one of them takes its transpose. */
+/* Products that share a load usually want one layout, even where one takes its transpose. */
 static void stage_for_descriptor(const Plan *plan, MmaPlan *mma, int side) {
     MmaOperand *operand = &mma->operands[side];
     MemoryPlan *memory = plan_of(plan, operand->root)->memory;

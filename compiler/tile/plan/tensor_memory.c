@@ -56,7 +56,6 @@ static void forget_dead(Placement *placement, uint32_t position) {
 }
 
 static void place(Placement *placement, TensorTile *tile, uint32_t first, uint32_t last) {
-    tile->first = first;
     tile->last = larger(first, last);
     forget_dead(placement, first);
     uint32_t alignment = smaller(tile->columns, LEAST_COLUMNS);

@@ -34,8 +34,7 @@ struct TensorTile {
     uint32_t offsets[INDEX_BITS];
     bool has_half_lanes; /* as with 64 rows */
     uint32_t columns;
-    uint32_t first; /* the positions that it lives through */
-    uint32_t last;
+    uint32_t last;  /* the position that it lives until */
     uint32_t start; /* its first column */
 };
 

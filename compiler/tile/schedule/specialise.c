@@ -30,8 +30,8 @@ Value ring_place_take(const Shared *shared, RingPlace place, Value signal, Value
 
 Value ring_needs_fence(const Shared *shared, const LoopSurvey *loop) {
     Builder *builder = shared->rewriter->builder;
-    uint32_t maps = loop->maps_for_wgmma;
-    if (loop->has_unmapped_for_wgmma)
+    uint32_t maps = loop->maps_for_products;
+    if (loop->has_unmapped_for_products)
         return build_bool(builder, true);
     if (!maps)
         return NULL;

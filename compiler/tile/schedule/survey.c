@@ -34,8 +34,8 @@ static void note_reads(const Plan *plan, const Op *op, LoopSurvey *survey) {
             continue;
         }
         const TensorMap *map = map_of(plan, tile->operands[0]);
-        survey->maps_for_wgmma |= map ? 1u << map->number : 0;
-        survey->has_unmapped_for_wgmma |= !map;
+        survey->maps_for_products |= map ? 1u << map->number : 0;
+        survey->has_unmapped_for_products |= !map;
     }
 }
 

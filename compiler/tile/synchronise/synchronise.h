@@ -20,7 +20,7 @@
 typedef enum {
     /* Of shared memory. A copy starts to write long before it has written. */
     HAZARD_READ,
-    HAZARD_ASYNC_READ, /* by wgmma or TMA, which sees other writes only after a proxy fence */
+    HAZARD_ASYNC_READ, /* by wgmma, tcgen05 or TMA, which see writes only after a proxy fence */
     HAZARD_WILL_WRITE,
     HAZARD_WRITTEN,
     /* Of tokens. Each gives `op` its own. */
