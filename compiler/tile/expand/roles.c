@@ -306,7 +306,7 @@ static void lower_producer(Lowering *lowering, const Op *op, Value warp) {
     Value thread_id = lowering->thread_id;
     Plan narrower = *plan;
     narrower.thread_bits = PRODUCER_THREAD_BITS;
-    trade_registers(lowering, "dec", roles_producer_registers(plan->roles));
+    trade_registers(lowering, "dec", roles_producer_registers(plan->roles, plan->roles->blocks));
     lowering->is_first_warp =
         build_immediate(builder, OP_EQ, 0, warp, 1 << (plan->thread_bits - LANE_BITS));
     Op *branch = build_if(builder, build_binary(builder, OP_OR, lowering->is_first_warp,

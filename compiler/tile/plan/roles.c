@@ -24,7 +24,7 @@ uint32_t roles_launch_registers(const Plan *plan, uint32_t blocks) {
 
 uint32_t roles_consumer_registers(const Plan *plan, uint32_t blocks) {
     uint32_t launch = roles_launch_registers(plan, blocks);
-    uint32_t kept = roles_producer_registers(plan->roles);
+    uint32_t kept = roles_producer_registers(plan->roles, blocks);
     if (launch <= kept)
         return launch ? 0 : MOST_REGISTERS;
     uint32_t gained = (launch - kept) >> (plan->thread_bits - PRODUCER_THREAD_BITS);

@@ -98,11 +98,10 @@ static inline uint32_t roles_barrier_count(const Roles *roles, int stages) {
     return 2 * (stages + roles->has_turns + MOST_SUM_SETS * roles->has_issuer);
 }
 
-/* A gather keeps a pointer for each of its rows. An issuer's consumers have registers to spare. */
-static inline uint32_t roles_producer_registers(const Roles *roles) {
-    if (roles->has_gathers)
-        return 72;
-    return roles->has_issuer ? 56 : 40;
+/* A gather keeps a pointer for each of its rows. An issuer's consumers have registers to spare,
+ * unless they share the multiprocessor. */
+static inline uint32_t roles_producer_registers(const Roles *roles, uint32_t blocks) {
+    return roles->has_gathers || (roles->has_issuer && blocks == 1) ? 72 : 40;
 }
 
 /* Whether the target has roles, and the kernel's products are fast enough to need a producer. */
