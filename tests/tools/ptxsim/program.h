@@ -165,7 +165,8 @@ typedef uint64_t Spread(const Opcode *op, Sources values, Sources undefined);
  *
  * `operands` has a letter for each operand: d for a destination, s for a source, D and S for
  * vectors or pairs of them, a for an address, m for an address or a source, t for a tensor map's
- * address with coordinates, l for a label. Those after `?` are optional. */
+ * address with coordinates, l for a label, and w for a source of the first type where the others
+ * have the last. Those after `?` are optional. */
 typedef struct {
     const char *pattern;
     const char *operands;

@@ -62,6 +62,15 @@ LANEWISE(divide, write_float(op, read_float(op, s.a) / read_float(op, s.b)))
 LANEWISE(reciprocal, write_float(op, 1 / read_float(op, s.a)))
 LANEWISE(root, write_float(op, sqrt(read_float(op, s.a))))
 
+/* Mixed precision: the last operand is f32, like the result. */
+static uint64_t add_to_f32(const Opcode *op, double narrow, uint64_t wide) {
+    return write_float(op, sticky_sum(op, narrow, as_f32(wide)));
+}
+
+LANEWISE(add_mixed, add_to_f32(op, read_float(op, s.a), s.b))
+LANEWISE(subtract_mixed, add_to_f32(op, read_float(op, s.a), f32_bits(-as_f32(s.b))))
+LANEWISE(fused_mixed, add_to_f32(op, read_float(op, s.a) * read_float(op, s.b), s.c))
+
 LANEWISE(add_f32, f32_bits(as_f32(s.a) + as_f32(s.b)))
 LANEWISE(subtract_f32, f32_bits(as_f32(s.a) - as_f32(s.b)))
 LANEWISE(multiply_f32, f32_bits(as_f32(s.a) * as_f32(s.b)))
@@ -262,6 +271,9 @@ const Form FLOAT_FORMS[] = {
     {"sub " FLOAT_ROUNDINGS "? ftz? sat? " NARROW_TYPES, "dss", run_lanewise, subtract},
     {"mul " FLOAT_ROUNDINGS "? ftz? sat? " NARROW_TYPES, "dss", run_lanewise, multiply},
     {"fma|mad " FLOAT_ROUNDINGS " ftz? sat|relu? " NARROW_TYPES, "dsss", run_lanewise, fused},
+    {"add " FLOAT_ROUNDINGS "? sat? f32 f16|bf16", "dsw", run_lanewise, add_mixed},
+    {"sub " FLOAT_ROUNDINGS "? sat? f32 f16|bf16", "dsw", run_lanewise, subtract_mixed},
+    {"fma " FLOAT_ROUNDINGS " sat? f32 f16|bf16", "dssw", run_lanewise, fused_mixed},
     {"div " FLOAT_ROUNDINGS " ftz? f32", "dss", run_lanewise, divide},
     {"rcp " FLOAT_ROUNDINGS " ftz? f32", "ds", run_lanewise, reciprocal},
     {"sqrt " FLOAT_ROUNDINGS " ftz? f32", "ds", run_lanewise, root},

@@ -65,9 +65,10 @@ static Register parse_address(Parser *parser, Instruction *in) {
 static void parse_group(Parser *parser, const Instruction *in, char role) {
     uint32_t first = parser->operands.count;
     bool braced = accept(parser, "{");
+    const Type *type = role == 'w' ? in->op->types[0] : in->op->source_type;
     do {
-        Register item = tolower(role) == 'd' ? parse_destination(parser)
-                                             : parse_source(parser, in->op->source_type);
+        Register item =
+            tolower(role) == 'd' ? parse_destination(parser) : parse_source(parser, type);
         *APPEND(parser->operands) = item;
     } while (accept(parser, braced ? "," : "|"));
     if (braced)
