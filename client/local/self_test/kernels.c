@@ -111,8 +111,8 @@ static const char warp_sums[] =
 /* c = a times b, in tiles of `rows` by `columns` by `k`. */
 #define PRODUCT(name, input, sum, output, rows, columns, k, a_strides, b_strides, hints)   \
     HINTED_KERNEL(name, input, output, hints)                                                  \
-    PRODUCT_BODY(input, sum, output, rows, columns, k, a_strides, b_strides)
-#define PRODUCT_BODY(input, sum, output, rows, columns, k, a_strides, b_strides)               \
+    PRODUCT_BODY(input, sum, output, rows, columns, k, a_strides, b_strides, "")
+#define PRODUCT_BODY(input, sum, output, rows, columns, k, a_strides, b_strides, flags)        \
     "    %left = tensor %a, %m, %k, " a_strides "\n"                                           \
     "    %right = tensor %b, %k, %n, " b_strides "\n"                                          \
     "    %result = tensor %c, %m, %n, %n, 1\n"                                                 \
@@ -124,7 +124,7 @@ static const char warp_sums[] =
     "    %total = for 0, %steps, 1, %zeros (%step, %so_far) {\n"                               \
     "        %x = load_view %lefts, %row, %step\n"                                             \
     "        %y = load_view %rights, %step, %column\n"                                         \
-    "        %next = mma %x, %y, %so_far\n"                                                    \
+    "        %next = mma %x, %y, %so_far " flags "\n"                                          \
     "        continue %next\n"                                                                 \
     "    }\n"                                                                                  \
     "    %stored = convert %total : " output "\n"                                              \
@@ -158,7 +158,7 @@ static const char threads_pair_product[] =
     HINTED_KERNEL("threads_pair_product", "f16", "f32", "hints=[{cluster_blocks=2}]")
     "    %thousands = div %k, 1000\n"
     "    %zero = mul %thousands, 8\n"
-    PRODUCT_BODY("f16", "f32", "f32", 256, 32, 32, A_ALONG_K, "%zero, 1");
+    PRODUCT_BODY("f16", "f32", "f32", 256, 32, 32, A_ALONG_K, "%zero, 1", "");
 
 /* Two pairs also share each half by multicast. */
 static const char host_pairs_product[] =
@@ -219,8 +219,9 @@ static const char transposed_product[] =
 static const char tf32_product[] =
     PRODUCT("tf32_product", "tf32", "f32", "f32", 64, 16, 16, A_ALONG_K, B_ALONG_N, "");
 
-static const char integer_product[] =
-    PRODUCT("integer_product", "i8", "i32", "i32", 64, 16, 32, A_ALONG_K, B_ALONG_K, "");
+/* cuTile's integer sums saturate. */
+static const char integer_product[] = KERNEL("integer_product", "i8", "i32")
+    PRODUCT_BODY("i8", "i32", "i32", 64, 16, 32, A_ALONG_K, B_ALONG_K, "saturate");
 
 static const char fp8_product[] =
     PRODUCT("fp8_product", "f8e4m3", "f32", "f32", 64, 16, 64, A_ALONG_K, B_ALONG_K, "");
