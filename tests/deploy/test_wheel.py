@@ -182,6 +182,7 @@ def compile_over_tls_without_the_systems_libraries(environment):
     assert (environment.folder / "tls.cubin").read_bytes().startswith(b"\x7fELF")
 
 
+@pytest.mark.long
 def test_the_manylinux_wheel(run, scratch, environment):
     options = {"env": {"KILN_DEPS": str(DEPS)}, "timeout": BUILD_SECONDS}
     wheel = Path(run(ROOT / "deploy/wheel/build", scratch / "dist", **options).stdout.strip())

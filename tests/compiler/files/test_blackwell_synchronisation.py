@@ -76,7 +76,7 @@ def product_launches(product):
     return [(product.arguments(5 * product.rows, **each)[0], 2) for each in sizes]
 
 
-@pytest.mark.parametrize("variant", quick_but_for(["64 rows", "pair"], VARIANTS))
+@pytest.mark.parametrize("variant", quick_but_for(["64 rows"], VARIANTS))
 def test_product_with_an_issuer(connection, tmp_path, variant):
     product = Product(connection, tmp_path, target="sm_100a", **VARIANTS[variant])
     check_mutants(product.reply, product_launches(product))

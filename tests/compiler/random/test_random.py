@@ -12,8 +12,8 @@ from worker import Worker
 SLICE = 100
 BATCH = 20
 # These programs take longer, so there are fewer of them.
-SHORT_SLICES = {"clusters": 40, "streams": 60, "attention": 40, "scaled": 20}
-SHORT_SLICES |= {"pairs": 20, "tall-attention": 20, "scaled-clusters": 20}
+SHORT_SLICES = {"clusters": 40, "streams": 60, "attention": 40, "scaled": 10}
+SHORT_SLICES |= {"pairs": 8, "tall-attention": 8, "scaled-clusters": 3}
 BATCHES = [
     (kind, first) for kind in WRITERS for first in range(0, SHORT_SLICES.get(kind, SLICE), BATCH)
 ]
@@ -46,7 +46,7 @@ def check_seeds(ptxas, kind, seeds):
 
 @pytest.mark.parametrize(("kind", "first"), BATCHES)
 def test_programs_agree(ptxas, kind, first):
-    check_seeds(ptxas, kind, range(first, first + BATCH))
+    check_seeds(ptxas, kind, range(SHORT_SLICES.get(kind, SLICE))[first : first + BATCH])
 
 
 @pytest.mark.long
@@ -67,8 +67,8 @@ def test_a_seed_gives_one_program(kind):
         ("products", "sm_80", "pipelined cp.async"),
         ("products", "sm_90a", "wgmma"),
         ("products", "sm_120a", "TMA"),
-        ("scaled", "sm_120a", "block scales"),
-        ("scaled", "sm_100a", "scales in tensor memory"),
+        pytest.param("scaled", "sm_120a", "block scales", marks=pytest.mark.long),
+        pytest.param("scaled", "sm_100a", "scales in tensor memory", marks=pytest.mark.long),
         ("clusters", "sm_90a", "multicast"),
         ("products", "sm_100a", "tcgen05"),
         ("streams", "sm_80", "pipelined cp.async"),

@@ -150,6 +150,7 @@ def test_every_technique_and_risky_form_is_launched_as_cutile_would(machine):
     assert [form for form in forms if not re.search(form, "\0".join(launches))] == []
 
 
+@long
 def test_each_of_tcgen05s_forms_runs(machine):
     """Its rings are long, so a loop that suits Hopper may never reach its tensor copies."""
     folder = machine.folder / "counts"
@@ -356,6 +357,7 @@ def test_processes_that_start_together_share_one_test(turing, run):
     assert turing.compile(trace=trace)[0] == "" and not trace.exists()
 
 
+@long
 def test_a_new_driver_is_tested_before_the_next_compile(turing):
     library = Path(shutil.copy(FOLDER / "libcuda.so.1", turing.folder))
     own = {"LD_LIBRARY_PATH": str(turing.folder)}
